@@ -1,0 +1,85 @@
+"""What a run is asked to do."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+from protocol.aligners import ALIGNERS, Aligner
+from protocol.codecs import CODECS, Codec
+from protocol.errors import BadInput, unknown
+from protocol.faults import assign
+from protocol.limits import MAX_DURATION_S, MAX_NODES, MAX_TALKERS
+from protocol.plugins import Plugins, load_plugins
+from protocol.separators import SEPARATORS, Separator
+
+Task = Literal["align", "sync", "separate"]
+RenderAt = Literal["nearest", "reference"]
+Delivery = Literal["reliable", "best-effort"]
+Pace = Literal["fast", "realtime"]
+
+PATIENCE_S = 60.0
+
+
+@dataclass(frozen=True)
+class Job:
+    """Plain values only, so that it travels as JSON. Empty method names ask for the default."""
+
+    task: Task
+    nodes: list[str]  # the first is the reference
+    align: str = ""
+    separator: str = ""
+    codec: str = "flac"
+    talkers: int | None = None
+    max_offset_s: float | None = None
+    render_at: RenderAt = "nearest"
+    delivery: Delivery = "reliable"
+    pace: Pace = "fast"
+    faults: list[str] = field(default_factory=list)
+    seed: int = 0
+    timeout_s: float = 10.0  # the silence after which a node counts as lost
+    patience_s: float = PATIENCE_S  # how long either end waits for the other to turn up
+    given_maps: dict[str, list[list[list[float]]]] = field(default_factory=dict)  # for the oracle baselines
+
+    @property
+    def aligner(self) -> Aligner:
+        return ALIGNERS.parse(self.align)
+
+    @property
+    def separation(self) -> Separator:
+        return SEPARATORS.parse(self.separator)
+
+    @property
+    def audio_codec(self) -> Codec:
+        return CODECS.parse(self.codec)
+
+    @property
+    def mixtures_needed(self) -> bool:
+        return self.task == "sync" or (self.task == "separate" and self.separation.needs_audio)
+
+    def resolved(self, plugins: Plugins, *, simulated: bool = False) -> "Job":
+        """Checked, and with every default spelled out."""
+        load_plugins(plugins)
+        for what, value, kind in (
+            ("task", self.task, Task),
+            ("--render-at", self.render_at, RenderAt),
+            ("delivery", self.delivery, Delivery),
+            ("pace", self.pace, Pace),
+        ):
+            if value not in get_args(kind):
+                raise unknown(what, value, get_args(kind))
+        fewest = 1 if self.task == "separate" else 2
+        if not fewest <= len(self.nodes) <= MAX_NODES:
+            raise BadInput(f"{self.task} takes {fewest} to {MAX_NODES} nodes, not {len(self.nodes)}")
+        if self.talkers is not None and not 1 <= self.talkers <= MAX_TALKERS:
+            raise BadInput(f"talkers must be between 1 and {MAX_TALKERS}, not {self.talkers}")
+        if self.max_offset_s is not None and not 0 < self.max_offset_s <= MAX_DURATION_S:
+            raise BadInput(f"the maximum offset must be above 0 and at most {MAX_DURATION_S} s")
+        if not (self.timeout_s > 0 and self.patience_s > 0):
+            raise BadInput("timeout and patience must be above 0 s")
+        assign(self.faults, self.nodes)
+        separator = SEPARATORS.parse(self.separator or "auto")
+        job = replace(self, separator=str(separator) if self.task == "separate" else "", codec=str(self.audio_codec))
+        aligner = ALIGNERS.parse(self.align or ("waveform" if job.mixtures_needed else "sparse-phase"))
+        for method, needs_truth in ((aligner, aligner.needs == "truth"), (separator, separator.needs_truth)):
+            if needs_truth and not simulated:
+                raise BadInput(f"{method.name} needs the ground truth, so it works only on a scenario")
+        return replace(job, align=str(aligner))

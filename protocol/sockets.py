@@ -1,0 +1,147 @@
+"""The two ZeroMQ channels, encrypted with CURVE: control on the given port, frames on the next."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import zmq
+import zmq.utils.z85
+
+from protocol.errors import BadInput, WasnError
+from protocol.faults import FUSION_CENTER
+from protocol.keys import Key
+from protocol.limits import MAX_MESSAGE_BYTES
+from protocol.messages import CREDIT
+
+DEFAULT_PORT = 5750
+FREE_PORTS = range(20000, 32000)  # below the ports that systems hand to outgoing connections
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, colon, port = text.removeprefix("tcp://").partition(":")
+        if not host or (colon and not (port.isdecimal() and int(port) < 65535)):
+            raise BadInput(f"{text!r} is not HOST or HOST:PORT")
+        return cls(host, int(port) if colon else DEFAULT_PORT)
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def endpoints(self) -> tuple[str, str]:
+        return f"tcp://{self.host}:{self.port}", f"tcp://{self.host}:{self.port + 1}"
+
+
+@contextmanager
+def _context() -> Iterator[zmq.Context]:
+    context = zmq.Context()
+    # ZeroMQ hangs up on a larger message without a word. Up to here the decoder sees it and counts it.
+    context.setsockopt(zmq.MAXMSGSIZE, 2 * MAX_MESSAGE_BYTES)
+    context.setsockopt(zmq.RCVHWM, 4 * CREDIT)
+    try:
+        yield context
+    finally:
+        context.destroy(linger=200)
+
+
+class NodeSockets:
+    def __init__(self, context: zmq.Context, key: Key, center: Address) -> None:
+        # XPUB is a PUB that shows when the subscription has arrived; until then it would drop frames.
+        self._control, self._frames = context.socket(zmq.DEALER), context.socket(zmq.XPUB)
+        self._subscribed = False
+        for socket, endpoint in zip((self._control, self._frames), center.endpoints, strict=True):
+            socket.curve_secretkey = key.secret.encode()
+            socket.curve_publickey = zmq.curve_public(key.secret.encode())
+            socket.curve_serverkey = key.peers[FUSION_CENTER].encode()
+            socket.reconnect_ivl = 30
+            socket.reconnect_ivl_max = 500
+            try:
+                socket.connect(endpoint)
+            except zmq.ZMQError:
+                raise BadInput(f"cannot connect to {center}: not an address") from None
+
+    def send(self, data: bytes, *, control: bool) -> None:
+        if not control and not self._subscribed:
+            self._subscribed = bool(self._frames.poll(2000))
+        with suppress(zmq.Again):  # a full queue is one more way to lose a message
+            (self._control if control else self._frames).send(data, zmq.NOBLOCK)
+
+    def receive(self, timeout_s: float) -> bytes | None:
+        return self._control.recv() if self._control.poll(max(0, round(1000 * timeout_s))) else None
+
+
+class CenterSockets:
+    def __init__(self, context: zmq.Context, key: Key, address: Address) -> None:
+        self._names = list(key.peers)
+        self._numbers = {zmq.utils.z85.decode(public): number for number, public in enumerate(key.peers.values())}
+        self._routes: dict[str, bytes] = {}
+        self.refused = 0
+        self._gate = context.socket(zmq.REP)
+        self._gate.bind("inproc://zeromq.zap.01")  # before any listener, or clients get in unchecked
+        self._control, self._frames = context.socket(zmq.ROUTER), context.socket(zmq.SUB)
+        self._poller = zmq.Poller()
+        for socket in (self._control, self._frames):
+            socket.curve_server, socket.curve_secretkey = True, key.secret.encode()
+        self._frames.subscribe(b"")
+        self.address = self._bind(address)
+        for socket in (self._gate, self._control, self._frames):
+            self._poller.register(socket, zmq.POLLIN)
+
+    def _bind(self, address: Address) -> Address:
+        for port in [address.port] if address.port else random.sample(FREE_PORTS, 50):
+            control, frames = address._replace(port=port).endpoints
+            try:
+                self._control.bind(control)
+                try:
+                    self._frames.bind(frames)
+                except zmq.ZMQError:
+                    self._control.unbind(self._control.getsockopt_string(zmq.LAST_ENDPOINT))
+                    raise
+                return address._replace(port=port)
+            except zmq.ZMQError as error:
+                reason = error.strerror
+        raise WasnError(f"cannot listen on {address} and the next port: {reason}")
+
+    def _authenticate(self) -> None:
+        """Answers one request of ZeroMQ's authentication protocol (RFC 27)."""
+        version, request, _, _, _, mechanism, *credentials = self._gate.recv_multipart()
+        number = self._numbers.get(credentials[0]) if mechanism == b"CURVE" else None
+        self.refused += number is None
+        verdict = [b"400", b"unknown key", b""] if number is None else [b"200", b"OK", b"%d" % number]
+        self._gate.send_multipart([version, request, *verdict, b""])
+
+    def receive(self, timeout_s: float) -> list[tuple[str, bytes]]:
+        """Messages with their senders, who are known by their keys alone."""
+        received = []
+        for socket, _ in self._poller.poll(round(1000 * timeout_s)):
+            if socket is self._gate:
+                self._authenticate()
+                continue
+            *envelope, body = socket.recv_multipart(copy=False)
+            name = self._names[int(body["User-Id"])]
+            if socket is self._control:
+                route = envelope.pop(0).bytes
+                self._routes = {other: old for other, old in self._routes.items() if old != route} | {name: route}
+            received.append((name, b"" if envelope else body.bytes))
+        return received
+
+    def send(self, name: str, data: bytes) -> None:
+        if name in self._routes:
+            self._control.send_multipart([self._routes[name], data])
+
+
+@contextmanager
+def connect(key: Key, center: Address) -> Iterator[NodeSockets]:
+    with _context() as context:
+        yield NodeSockets(context, key, center)
+
+
+@contextmanager
+def listen(key: Key, address: Address) -> Iterator[CenterSockets]:
+    with _context() as context:
+        yield CenterSockets(context, key, address)
