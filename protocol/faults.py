@@ -11,6 +11,7 @@ from typing import TypeVar
 from protocol.errors import BadInput, unknown
 from protocol.limits import MAX_DURATION_S, MAX_MICROPHONES, MAX_SKEW_PPM
 from protocol.settings import Registry, Settings, required, setting
+from wasn_dsp.time_map import TimeMap
 
 FAULTS: Registry["Fault"] = Registry("fault")
 FUSION_CENTER = "fusion-center"
@@ -195,3 +196,18 @@ def lives(faults: list[Fault]) -> list[Life]:
                 return found
             start_s = kill.at + kill.after
     return [*found, Life(start_s)]
+
+
+def faulty_clock(faults: list[Fault], duration_s: float) -> TimeMap:
+    """From a device's seconds to the seconds that it would have counted without drops and steps."""
+    knots, speed = [[0.0, 0.0]], 1.0
+    for fault in only(Fault, faults):
+        node_s, sound_s = knots[-1]
+        if isinstance(fault, Drop | SkewStep) and (sound_s := sound_s + (fault.at - node_s) / speed) < duration_s:
+            knots.append([fault.at, sound_s])
+            if isinstance(fault, Drop):
+                knots.append([fault.at, min(sound_s + fault.ms / 1000, duration_s)])
+            else:
+                speed += fault.ppm * 1e-6
+    node_s, sound_s = knots[-1]
+    return TimeMap.from_knots([*knots, [node_s + (duration_s - sound_s) * speed, duration_s]])

@@ -1,5 +1,7 @@
 """From a stream of samples to an aligner's feature blocks. Nodes do this, and so does a replay."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import soxr
 
@@ -44,3 +46,9 @@ class FeatureEncoder:
             held, self._first = held[size:], self._first + size
         self._held = held
         return blocks
+
+    def all(self, blocks: Iterable[Array]) -> Iterator[Block]:
+        block = np.zeros((0, 1), np.float32)
+        for block in blocks:
+            yield from self.push(block)
+        yield from self.push(block[:0], last=True)

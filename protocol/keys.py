@@ -51,7 +51,9 @@ class Key:
         try:
             stored = json.loads(path.read_bytes())
             key = cls(stored["name"], stored["secret"], stored["peers"])
-            if stored["format"] != FORMAT or {len(zmq.utils.z85.decode(text)) for text in [key.secret, *key.peers.values()]} != {32}:
+            if stored["format"] != FORMAT or {
+                len(zmq.utils.z85.decode(text)) for text in [key.secret, *key.peers.values()]
+            } != {32}:
                 raise ValueError
         except (ValueError, KeyError, TypeError, AttributeError):
             raise BadInput(f"{path}: not a key file from `wasn keys`") from None

@@ -115,6 +115,9 @@ def decode(data: bytes) -> Message:
     if len(values) != len(FIELD_TYPES[kind]) or not all(map(_fits, values, FIELD_TYPES[kind])):
         raise Rejected("malformed")
     message = kind(*values)
-    if kind is Heartbeat and (len(message.traffic), len(message.cpu_s)) != (2 * len(Channel), len(NODE_STAGES)):
+    if kind is Heartbeat and (len(message.traffic), len(message.cpu_s)) != (
+        2 * len(Channel),
+        len(NODE_STAGES),
+    ):
         raise Rejected("malformed")
     return message

@@ -1,7 +1,7 @@
 """Makes the bundled speech, which is synthetic: three Piper voices read the sentences below.
 
-    pip install piper-tts huggingface_hub soundfile soxr
-    python scenarios/speech/synthesize.py
+pip install piper-tts huggingface_hub soundfile soxr
+python scenarios/speech/synthesize.py
 """
 
 from pathlib import Path

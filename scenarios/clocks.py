@@ -1,0 +1,36 @@
+"""Draws each node's clock."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from protocol.faults import Drop, Fault, faulty_clock
+from scenarios.geometry import draw, random_for
+from scenarios.schema import Range, Scenario
+from wasn_dsp.time_map import TimeMap
+
+WANDER_STEP_S = 0.128
+WANDER_PULL = 0.001
+
+
+def draw_clock(scenario: Scenario, node: int) -> TimeMap:
+    """From the node's seconds to true seconds."""
+    clocks, random = scenario.clocks, random_for(scenario, f"clock {node}")
+
+    def own(values: list[Range]) -> float:
+        return draw(values[node % len(values)], random) if node or len(values) > 1 else 0.0
+
+    start_s, skew_ppm = own(clocks.start_s), own(clocks.skew_ppm)
+    clock = TimeMap.linear(start_s, skew_ppm, scenario.duration_s + clocks.drops * clocks.drop_ms.max / 1000)
+    if node and clocks.wander_ppm:
+        node_s = np.arange(0, clock.node_s[-1] + WANDER_STEP_S, WANDER_STEP_S)
+        kicks = random.normal(0, clocks.wander_ppm, len(node_s) - 1)
+        wander_ppm = np.array(
+            list(accumulate(kicks, lambda level, kick: (1 - WANDER_PULL) * level + kick))
+        )  # Ornstein-Uhlenbeck
+        clock = TimeMap(node_s, start_s + np.r_[0, np.cumsum(WANDER_STEP_S / (1 + (skew_ppm + wander_ppm) * 1e-6))])
+    if node and clocks.drops:
+        times_s = random.uniform(0.05, 0.95, clocks.drops) * scenario.duration_s
+        drops: list[Fault] = [Drop(at=time_s, ms=draw(clocks.drop_ms, random)) for time_s in times_s]
+        clock = faulty_clock(drops, clock.node_s[-1]).then(clock)
+    return clock.cut(0, scenario.duration_s)

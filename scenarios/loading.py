@@ -1,0 +1,102 @@
+"""From a name or a TOML file, and overrides, to a checked scenario."""
+
+import copy
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from protocol.errors import BadInput, unknown
+from protocol.settings import spell, split
+from scenarios.schema import Scenario
+
+BUNDLED = Path(__file__).with_name("bundled")
+DEFAULT = "meeting"
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.stem for path in BUNDLED.glob("*.toml"))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path}: not valid TOML: {error}") from None
+
+
+def locate(scenario: str | Path, folder: Path = Path()) -> Path:
+    if str(scenario) in bundled_names():
+        return BUNDLED / f"{scenario}.toml"
+    if Path(scenario).suffix or (folder / scenario).is_file():
+        return folder / scenario
+    raise unknown("scenario", str(scenario), bundled_names())
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE`, where the value is TOML or else plain text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise BadInput(f"write {text!r} as KEY=VALUE")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _with(container: Any, path: list[str], value: Any, key: str) -> Any:
+    """`container` with `value` at the end of a path through tables, lists and method settings."""
+    if not path:
+        return copy.deepcopy(value)
+    step, *rest = path
+    if isinstance(container, dict):
+        return container | {step: _with(container.get(step, {}), rest, value, key)}
+    if isinstance(container, list) and step.isdecimal() and int(step) < len(container):
+        return [_with(item, rest, value, key) if i == int(step) else item for i, item in enumerate(container)]
+    if isinstance(container, str) and container and not rest:
+        name, settings = split(container)
+        return spell(name, settings | {step: value})
+    raise BadInput(f"cannot set {key}: there is no {step!r} to set")
+
+
+def validate(model: type[M], values: Any, source: object) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    key = ".".join(str(step) for step in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        raise BadInput(f"{source}: {unknown('key', key, _keys(model))}")
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    got = f", not {problem['input']!r}" if problem["type"] not in ("value_error", "missing") else ""
+    raise BadInput(f"{source}: {key}{': ' if key else ''}{message}{got}")
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, spec in model.model_fields.items():
+        keys.append(name)
+        if isinstance(spec.annotation, type) and issubclass(spec.annotation, BaseModel):
+            keys += [f"{name}.{inner}" for inner in spec.annotation.model_fields]
+    return keys
+
+
+def load_scenario(scenario: str | Path = DEFAULT, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    path = locate(scenario)
+    values = read_toml(path)
+    room = values.get("room")
+    if isinstance(room, dict) and isinstance(files := room.get("impulse_responses"), list):
+        room["impulse_responses"] = [str(path.parent.resolve() / str(file)) for file in files]
+    for key, value in sorted((overrides or {}).items(), key=lambda item: item[0].count(".")):
+        if key == "room.rt60_s" and isinstance(values.get("room"), dict):
+            values["room"].pop("reflection", None)  # which would otherwise win
+        values = _with(values, key.split("."), value, key)
+    return validate(Scenario, values, scenario)

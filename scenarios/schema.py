@@ -1,0 +1,188 @@
+"""What a scenario file may say. Wherever a number can be drawn, `{ min = ..., max = ... }` draws it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from protocol.job import Delivery, RenderAt
+from protocol.limits import MAX_MICROPHONES, MAX_NODES, MAX_SKEW_PPM, MAX_TALKERS
+from protocol.settings import spell
+from wasn_dsp.directivity import PatternName
+
+MAX_SIMULATED_S = 2 * 3600
+MAX_ROOM_M = 100
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Range(Table):
+    min: float
+    max: float
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, value: Any) -> Any:
+        if isinstance(value, dict | Range):
+            return value
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise ValueError(f"should be a number or {{ min = ..., max = ... }}, not {value!r}")
+        return {"min": value, "max": value}
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+def within(low: float, high: float) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        ends = value.values() if isinstance(value, dict) else [value]
+        if any(isinstance(end, int | float) and not low <= end <= high for end in ends):
+            raise ValueError(f"should be between {low:g} and {high:g}")
+        return value
+
+    return BeforeValidator(check)
+
+
+def exactly(value: float) -> Range:
+    return Range(min=value, max=value)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _spelled(value: Any) -> Any:
+    """A table such as `{ kind = "loss", rate = 0.2 }` says what `loss:rate=0.2` does."""
+    if isinstance(value, dict):
+        if "kind" not in value:
+            raise ValueError('needs a kind, such as kind = "loss"')
+        return spell(str(value["kind"]), {key: item for key, item in value.items() if key != "kind"})
+    return value
+
+
+OneOrEach = BeforeValidator(_listed)
+Spec = Annotated[str, BeforeValidator(_spelled)]
+Point = tuple[float, float, float]
+Side = Annotated[Range, within(1.5, MAX_ROOM_M)]
+Metres = Annotated[Range, within(0, MAX_ROOM_M)]
+Seconds = Annotated[Range, within(0, MAX_SIMULATED_S)]
+
+
+class Room(Table):
+    size_m: tuple[Side, Side, Side] = (Range(min=5, max=8), Range(min=5, max=8), Range(min=2.6, max=3.2))
+    rt60_s: Annotated[Range, within(0, 3)] = Range(min=0.2, max=0.5)
+    reflection: float | None = Field(None, ge=0, lt=1)  # of amplitude; replaces rt60_s
+    impulse_responses: list[str] = []  # a file per talker, a channel per microphone; replaces the geometry
+
+
+class Talkers(Table):
+    count: int = Field(3, ge=1, le=MAX_TALKERS)
+    layout: Literal["table", "near-first-node", "near-own-node", "anywhere"] = "table"
+    distance_m: Metres = Range(min=1.2, max=2.0)
+    height_m: Metres = Range(min=1.1, max=1.4)
+    apart_m: Metres = Range(min=0.8, max=MAX_ROOM_M)
+    positions_m: list[Point] = []
+    activity: Literal["together", "turns"] = "together"
+    turn_s: Annotated[Range, within(0.5, 600)] = Range(min=4, max=12)
+    pause_s: Annotated[Range, within(-0.4, 600)] = Range(min=0.2, max=1.5)
+    sway_m: float = Field(0, ge=0, le=0.3)
+    walking: int = Field(0, ge=0, le=MAX_TALKERS)
+
+
+class Nodes(Table):
+    count: int = Field(3, ge=1, le=MAX_NODES)
+    names: list[Annotated[str, Field(min_length=1, max_length=100)]] = []
+    microphones: Annotated[list[Annotated[int, Field(ge=1, le=MAX_MICROPHONES)]], OneOrEach] = [2]
+    spacing_m: Annotated[Range, within(0.005, 2)] = Range(min=0.08, max=0.15)
+    layout: Literal["table", "circle", "corners", "walls"] = "table"
+    radius_m: Metres = Range(min=0.3, max=0.8)
+    height_m: Metres = exactly(0.75)
+    positions_m: list[Point] = []
+    directivity: PatternName = "omni"
+    directivity_table: list[tuple[float, float, float, float]] = Field([], max_length=16)  # Hz, s, R, G
+    angle_deg: float = Field(0, ge=0, le=180)
+
+
+class Noise(Table):
+    snr_db: Annotated[Range, within(-30, 120)] = exactly(25)
+    kind: Literal["white", "diffuse"] = "white"
+
+
+class Clocks(Table):
+    """One value or range serves every node but the reference; a list names every node."""
+
+    start_s: Annotated[list[Annotated[Range, within(-MAX_SIMULATED_S, MAX_SIMULATED_S)]], OneOrEach] = [
+        Range(min=-1, max=1)
+    ]
+    skew_ppm: Annotated[list[Annotated[Range, within(-MAX_SKEW_PPM, MAX_SKEW_PPM)]], OneOrEach] = [
+        Range(min=-100, max=100)
+    ]
+    wander_ppm: float = Field(0, ge=0, le=5)
+    drops: int = Field(0, ge=0, le=1000)
+    drop_ms: Annotated[Range, within(0.01, 100_000)] = Range(min=10, max=250)
+
+
+class Methods(Table):
+    align: Spec = ""
+    separator: Spec = "auto"  # "none" only aligns
+    codec: Spec = "flac"
+    count_talkers: bool = True  # false tells the separator how many there are, as the papers do
+    max_offset_s: float | None = Field(None, gt=0)
+    render_at: RenderAt = "nearest"
+    delivery: Delivery = "reliable"
+
+
+class Scenario(Table):
+    format: Literal[1] = 1
+    about: str = ""
+    seed: int = Field(0, ge=0, lt=2**63)
+    rate: int = Field(16000, ge=8000, le=48000)
+    duration_s: float = Field(20, ge=0.5, le=MAX_SIMULATED_S)
+    room: Room = Room()
+    talkers: Talkers = Talkers()
+    nodes: Nodes = Nodes()
+    noise: Noise = Noise()
+    clocks: Clocks = Clocks()
+    methods: Methods = Methods()
+    faults: Annotated[list[Spec], OneOrEach] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_what_is_listed(cls, values: Any) -> Any:
+        for table in ("talkers", "nodes"):
+            given = values.get(table) if isinstance(values, dict) else None
+            if isinstance(given, dict) and "count" not in given:
+                listed = given.get("positions_m") or given.get("names")
+                values = values | {table: given | {"count": len(listed)}} if isinstance(listed, list) else values
+        return values
+
+    @model_validator(mode="after")
+    def _lists_fit(self) -> Self:
+        talkers, nodes = self.talkers.count, self.nodes.count
+        for key, values, lengths in (
+            ("room.impulse_responses", self.room.impulse_responses, (0, talkers)),
+            ("talkers.positions_m", self.talkers.positions_m, (0, talkers)),
+            ("nodes.positions_m", self.nodes.positions_m, (0, nodes)),
+            ("nodes.names", self.nodes.names, (0, nodes)),
+            ("nodes.microphones", self.nodes.microphones, (1, nodes)),
+            ("clocks.start_s", self.clocks.start_s, (1, nodes)),
+            ("clocks.skew_ppm", self.clocks.skew_ppm, (1, nodes)),
+        ):
+            if len(values) not in lengths:
+                raise ValueError(f"{key} has {len(values)} entries, but {lengths[1]} are needed")
+        if self.room.impulse_responses and (self.talkers.sway_m or self.talkers.walking):
+            raise ValueError("talkers cannot sway or walk with measured impulse responses")
+        return self
+
+    @property
+    def node_names(self) -> list[str]:
+        letters = "abcdefghijklmnopqrstuvwxyz"
+        return self.nodes.names or [letters[i] if i < 26 else f"n{i + 1}" for i in range(self.nodes.count)]
+
+    @property
+    def microphones(self) -> list[int]:
+        return self.nodes.microphones * (self.nodes.count // len(self.nodes.microphones))

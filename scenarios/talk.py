@@ -1,0 +1,114 @@
+"""What the talkers say, and when."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+from protocol.audio_files import AudioFile
+from protocol.errors import BadInput
+from scenarios.geometry import draw, random_for
+from scenarios.schema import Scenario
+from wasn_dsp import Array
+from wasn_dsp.framing import convert_rate, excerpt
+
+BUNDLED_SPEECH = Path(__file__).with_name("speech")
+AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".sph"}
+MAX_VOICE_S = 300
+FADE_S = 0.02
+
+
+@lru_cache(4)
+def voices_in(folder: Path) -> list[list[Path]]:
+    """The files of each talker: one, unless they are named as LibriSpeech's are, talker-chapter-utterance."""
+    if not folder.is_dir():
+        raise BadInput(f"speech folder {folder}: no such folder")
+    voices: dict[object, list[Path]] = {}
+    for path in sorted(folder.rglob("*")):
+        if path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith("."):
+            parts = path.stem.split("-")
+            voices.setdefault(parts[0] if len(parts) == 3 and all(map(str.isdecimal, parts)) else path, []).append(path)
+    if not voices:
+        raise BadInput(f"speech folder {folder}: holds no audio files")
+    return list(voices.values())
+
+
+def _read_voice(paths: list[Path], rate: int) -> Array:
+    blocks: list[Array] = []
+    for file in map(AudioFile.open, paths):
+        for block in convert_rate((block.mean(axis=1) for block in file.blocks()), file.rate, rate):
+            blocks.append(block)
+            if len(blocks) >= MAX_VOICE_S:
+                return np.concatenate(blocks)
+    return np.concatenate(blocks)
+
+
+def cast_voices(scenario: Scenario, folder: Path | None) -> list[Array]:
+    """Speech of equal power for each talker. A voice that must serve twice is pitched down."""
+    voices, random = voices_in((folder or BUNDLED_SPEECH).resolve()), random_for(scenario, "voices")
+    order, cast = random.permutation(len(voices)), []
+    for talker in range(scenario.talkers.count):
+        reuse, index = divmod(talker, len(voices))
+        speech = _read_voice(voices[order[index]], round(scenario.rate * 1.23**reuse))
+        if len(speech) < scenario.rate / 2 or not speech.std() > 0:
+            raise BadInput(f"{voices[order[index]][0]}: too short or silent to serve as speech")
+        cast.append(np.roll(speech - speech.mean(), random.integers(len(speech))) / speech.std())
+    return cast
+
+
+@dataclass(frozen=True)
+class Turn:
+    talker: int
+    start: int
+    stop: int
+    said: int  # samples that this talker has spoken before
+
+
+def plan_turns(scenario: Scenario, samples: int) -> list[Turn]:
+    talkers, random = scenario.talkers, random_for(scenario, "turns")
+    if talkers.activity == "together":
+        return [Turn(talker, 0, samples, 0) for talker in range(talkers.count)]
+    turns: list[Turn] = []
+    said, start = [0] * talkers.count, 0
+    while start < samples:
+        others = [talker for talker in range(talkers.count) if not turns or talker != turns[-1].talker] or [0]
+        talker = int(random.choice([talker for talker in others if not said[talker]] or others))
+        length = round(draw(talkers.turn_s, random) * scenario.rate)
+        turns.append(Turn(talker, start, start + length, said[talker]))
+        said[talker] += length
+        start += length + round(draw(talkers.pause_s, random) * scenario.rate)
+    return turns
+
+
+class Script:
+    """One talker's dry signal. Speech that runs out starts again at another speed, so it never repeats."""
+
+    def __init__(self, voice: Array, turns: list[Turn], rate: int) -> None:
+        self._voice, self._turns, self._fade = voice, turns, FADE_S * rate
+        self._reading = lru_cache(2)(self._read_aloud)
+
+    def _read_aloud(self, number: int) -> Array:
+        speed = 1 + 0.18 * ((0.5 + number * 0.618034) % 1 - 0.5)
+        again = soxr.resample(np.concatenate([self._voice, self._voice]), speed, 1) if number else self._voice
+        return again[: len(self._voice)]
+
+    def _speech(self, start: int, stop: int) -> Array:
+        length = len(self._voice)
+        numbers = range(start // length, (stop - 1) // length + 1)
+        return sum(
+            (excerpt(self._reading(n), start - n * length, stop - n * length) for n in numbers),
+            np.zeros(1, np.float32),
+        )
+
+    def read(self, start: int, stop: int) -> Array:
+        out = np.zeros(stop - start, np.float32)
+        for turn in self._turns:
+            first, last = max(start, turn.start), min(stop, turn.stop)
+            if first < last:
+                position = np.arange(first, last)
+                fade = np.minimum(np.minimum(position - turn.start, turn.stop - position) / self._fade, 1)
+                shift = turn.said - turn.start
+                out[first - start : last - start] += fade * self._speech(first + shift, last + shift)
+        return out
