@@ -1,0 +1,1 @@
+"""The fusion center. It knows only what arrived as bytes: it spools them, then aligns and separates."""

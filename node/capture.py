@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from node.sources import Source
-from protocol.faults import Clip, Drop, Fault, MicrophoneFault, SkewStep, faulty_clock, only
+from protocol.faults import Clip, Drop, MicrophoneFault, SkewStep, faulty_clock, lives, only
 from protocol.limits import MAX_DURATION_S
 from protocol.meter import Stopwatch
+from protocol.setups import NodeSetup
 from wasn_dsp import Array
 from wasn_dsp.framing import excerpt, reblock, spans
 from wasn_dsp.resample import warp
@@ -35,13 +36,13 @@ class ForwardReader:
 
 
 class Capture:
-    def __init__(
-        self, source: Source, clock: TimeMap | None, faults: list[Fault], start_s: float, watch: Stopwatch
-    ) -> None:
+    def __init__(self, setup: NodeSetup, source: Source, watch: Stopwatch) -> None:
+        clock, faults = TimeMap.from_knots(setup.clock) if setup.clock else None, setup.parsed_faults
+        self.speed = 1 + 1e-6 * (clock.skew_ppm if clock else 0)
         self.rate, self.channels = source.rate, source.channels
         self._source, self._watch = source, watch
         self._microphone_faults = only(MicrophoneFault, faults)
-        self._skipped = round(start_s * self.rate)
+        self._skipped = round(lives(faults)[setup.life].start_s * self.rate)
         self._simulated, self._clock = clock is not None, clock
         if only(Drop, faults) or only(SkewStep, faults):
             faulty = faulty_clock(faults, clock.node_s[-1] if clock else MAX_DURATION_S)

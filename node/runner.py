@@ -12,12 +12,11 @@ from typing import Protocol
 from node.capture import Capture
 from node.machine import Node
 from node.sources import Source
-from protocol.faults import FAULTS, Stall, lives, only
+from protocol.faults import Stall, lives, only
 from protocol.link import Link
 from protocol.messages import TICK_S, Ack, Heartbeat, Hello, Message, Rejected, Welcome, decode, encode
 from protocol.meter import Channel, Stopwatch, wire_bytes
 from protocol.setups import STDIN, NodeSetup
-from wasn_dsp.time_map import TimeMap
 
 RETRY_S = 1.0
 
@@ -49,15 +48,14 @@ def _answers(answer: Message | None, question: Message) -> bool:
 
 class Runner:
     def __init__(self, setup: NodeSetup, source: Source, wire: Wire, *, startup_s: float = 0.0) -> None:
-        faults = [FAULTS.parse(text) for text in setup.faults]
-        clock = TimeMap.from_knots(setup.clock) if setup.clock else None
+        faults = setup.parsed_faults
         self._setup, self._wire, self._life = setup, wire, lives(faults)[setup.life]
         self._watch = Stopwatch()
         self._watch.seconds["startup"] = startup_s
-        self.node = Node(Capture(source, clock, faults, self._life.start_s, self._watch), self._watch)
+        capture = Capture(setup, source, self._watch)
+        self.node, self._speed = Node(capture, self._watch), capture.speed
         self._up, self._down = (Link(faults, f"{setup.seed}/{setup.name}/{setup.life}/{way}") for way in ("up", "down"))
         self._stalls = [stall for stall in only(Stall, faults) if stall.at >= self._life.start_s]
-        self._speed = 1 + 1e-6 * (clock.skew_ppm if clock else 0)
         self._now_s = self._tick_s = self._heard_s = self._life.start_s
         self._wall_origin_s: float | None = None
         self._answer_count = 0

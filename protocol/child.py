@@ -38,8 +38,7 @@ def launched(on_line: Callable[[str], None] = lambda _: None) -> Iterator[tuple[
         load_plugins(launch.plugins)
         yield launch, tell
     except Exception as error:
-        known = isinstance(error, WasnError)
-        tell({"error": str(error) if known else describe_crash(error)})
+        tell({"error": str(error)} if isinstance(error, WasnError) else {"crash": describe_crash(error)})
         status = getattr(error, "exit_status", 1)
     sys.stdout.flush()
     os._exit(status)  # the reading thread would hold up a normal exit

@@ -28,8 +28,8 @@ class Listener:
 
 
 class FeatureEncoder:
-    def __init__(self, method: Aligner, rate: int) -> None:
-        self._method, self._rate = method, feature_rate(rate)
+    def __init__(self, method: Aligner, rate: int, at_rate: int | None = None) -> None:
+        self._method, self._rate = method, at_rate or feature_rate(rate)
         self._listener = Listener(rate, self._rate)
         self._held = np.zeros(0, np.float32)
         self._first = 0

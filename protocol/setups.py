@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from protocol.faults import FAULTS, Fault
 from protocol.job import PATIENCE_S, Job
 from protocol.keys import Key
 from protocol.plugins import Plugins
@@ -21,6 +22,10 @@ class NodeSetup:
     seed: int = 0
     patience_s: float = PATIENCE_S
     pcm: tuple[int, int, str] = (16000, 1, "<i2")  # rate, channels and sample type on standard input
+
+    @property
+    def parsed_faults(self) -> list[Fault]:
+        return [FAULTS.parse(text) for text in self.faults]
 
 
 @dataclass(frozen=True)

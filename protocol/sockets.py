@@ -53,6 +53,7 @@ class NodeSockets:
     def __init__(self, context: zmq.Context, key: Key, center: Address) -> None:
         # XPUB is a PUB that shows when the subscription has arrived; until then it would drop frames.
         self._control, self._frames = context.socket(zmq.DEALER), context.socket(zmq.XPUB)
+        self._control.probe_router = True  # an empty message on each connection shows a new fusion center the way back
         self._subscribed = False
         for socket, endpoint in zip((self._control, self._frames), center.endpoints, strict=True):
             socket.curve_secretkey = key.secret.encode()
@@ -127,7 +128,8 @@ class CenterSockets:
             if socket is self._control:
                 route = envelope.pop(0).bytes
                 self._routes = {other: old for other, old in self._routes.items() if old != route} | {name: route}
-            received.append((name, b"" if envelope else body.bytes))
+            if envelope or len(body):  # a message in several parts goes on as an empty, malformed one
+                received.append((name, b"" if envelope else body.bytes))
         return received
 
     def send(self, name: str, data: bytes) -> None:

@@ -66,11 +66,15 @@ class Scene:
         """Each talker alone, without noise: (talkers, samples, microphones)."""
         return self._levels[0] * self._unscaled_images(start, stop, microphones)
 
+    @property
+    def noise_rms(self) -> float:
+        return self._levels[1]
+
     def sound(self) -> Iterator[Array]:
         """All microphones, in blocks."""
         everyone, noise = np.arange(len(self.geometry.microphones_m)), self._noise()
         for start, stop in spans(0, self.samples, BLOCK_S * self.rate):
-            yield (self.images(start, stop, everyone).sum(axis=0) + self._levels[1] * next(noise)[: stop - start])
+            yield (self.images(start, stop, everyone).sum(axis=0) + self.noise_rms * next(noise)[: stop - start])
 
     def _unscaled_images(self, start: int, stop: int, microphones: Array | list[int]) -> Array:
         out = np.zeros((len(self._scripts), len(microphones), stop - start), np.float32)

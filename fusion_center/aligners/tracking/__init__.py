@@ -1,0 +1,88 @@
+"""`sparse-phase` and `waveform`: a time map that follows skew, wander and dropped samples."""
+
+import numpy as np
+
+from fusion_center.aligners import Pair, Placement
+from fusion_center.aligners.tracking.coarse import Search
+from fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
+from fusion_center.aligners.tracking.jumps import add_jump, correlations, find_jumps
+from fusion_center.aligners.tracking.probe import Match
+from fusion_center.aligners.tracking.smoothing import smooth
+from fusion_center.aligners.tracking.track import Fingerprints, Track
+from protocol.aligners import Aligner, SparsePhase
+from wasn_dsp.correlation import local_maxima, parabolic_peak
+from wasn_dsp.framing import spans
+
+LEAST_FOR_SKEW_S = 3
+KNOT_TOLERANCE_SAMPLES = 0.002
+
+
+def estimate(settings: Aligner, pair: Pair) -> Placement:
+    evidence = from_features(settings, pair) if isinstance(settings, SparsePhase) else from_audio(pair)
+    if evidence.frames < 2:
+        return Placement()
+    search = Search(evidence, pair.max_offset_s)
+    if not (pieces := search.run()):
+        return Placement()
+    track = _first_track(evidence, search, pieces)
+    prints = Fingerprints(track)
+    for reach in (2, 6, 16, 48):  # each step brings blocks farther apart within a sample of each other
+        smooth(track, prints, reach)
+    for _ in range(2):
+        if not find_jumps(track, prints):
+            break
+        prints = Fingerprints(track)
+        smooth(track, prints, 48)
+    for _ in range(2):
+        smooth(track, prints, 128)
+    track.lags = track.lags + _propagation_lag(track, prints)
+    time_map = track.time_map(pair.node.seconds).thinned(KNOT_TOLERANCE_SAMPLES / evidence.rate)
+    overlap_s = min(time_map.end_s, pair.reference.seconds) - max(time_map.start_s, 0)
+    return Placement(time_map, True, search.confidence, overlap_s >= LEAST_FOR_SKEW_S)
+
+
+def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) -> Track:
+    """Integrates the stretches' skews, and gives each piece the lag that its envelopes agree on."""
+    matches, half = [match for piece in pieces for match in piece], search.length / 2
+    first, last = (matches[0].centre - 3 * half) // evidence.hop, (matches[-1].centre + 3 * half) // evidence.hop
+    frames_per_block = 4 * evidence.size // evidence.hop * min(4, -(-48 // len(evidence.bins)))
+    frames = range(max(0, int(first)), min(evidence.frames, int(last)))
+    track = Track(evidence, frames, max(1, min(frames_per_block, len(frames) // 4)))
+
+    slopes, weights = np.array([(match.slope, match.surprise) for match in matches]).T
+    steady = [
+        np.quantile(slopes[max(0, i - 2) : i + 3], 0.5, weights=weights[max(0, i - 2) : i + 3], method="inverted_cdf")
+        for i in range(len(matches))
+    ]
+    track.lags = (
+        np.cumsum(np.interp(track.centres - track.spacing / 2, [match.centre for match in matches], steady))
+        * track.spacing
+    )
+
+    offsets = []
+    for piece in pieces:
+        some = sorted(piece, key=lambda match: -match.surprise)[:16]
+        lags = [search.envelope_lag(match) - track.smooth_lag(np.array(match.centre)) for match in some]
+        offsets.append(float(np.quantile(lags, 0.5, weights=[match.surprise for match in some], method="inverted_cdf")))
+    track.lags += offsets[0]
+    for early, late, size in zip(pieces, pieces[1:], np.diff(offsets), strict=False):
+        add_jump(track, max(early[-1].centre - half, max(track.jumps, default=0)), late[0].centre + half, size)
+    return track
+
+
+def _propagation_lag(track: Track, prints: Fingerprints) -> float:
+    """What the envelopes missed: the mean of the talkers' direct paths (thesis eq. 4.10), where they stand out."""
+    oversampling, count, dense = 4, len(track.lags), len(track.evidence.bins) > 1000
+    groups = list(spans(0, count, 8))
+    sums = np.array([prints.read(*group).sum(axis=0) for group in groups[:: -(-len(groups) // 32)]])
+    energy = (np.maximum(correlations(track, sums, oversampling), 0) ** 2).sum(axis=0)
+    reach = round((0.04 if dense else 0.015) * track.evidence.rate * oversampling)
+    near = energy[len(energy) // 2 - reach : len(energy) // 2 + reach + 1]
+    peaks = local_maxima(near)
+    peaks = peaks[near[peaks] > max(0.25 * near.max(), 28 * energy.mean())]
+    if not len(peaks):
+        return 0.0
+    return (
+        float(np.average([parabolic_peak(near, peak) - reach for peak in peaks], weights=np.sqrt(near[peaks])))
+        / oversampling
+    )

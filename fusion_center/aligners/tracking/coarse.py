@@ -1,0 +1,149 @@
+"""Finds the node in the reference to within milliseconds, stretch by stretch.
+
+A stretch that matches in just one place is an anchor. The track grows from there in both directions, and
+whatever it leaves unexplained is searched for again, which finds the sound after a long drop.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fusion_center.aligners.tracking.evidence import Evidence
+from fusion_center.aligners.tracking.probe import ALL_SKEWS, Envelopes, Match, Stretch
+from protocol.limits import MAX_SKEW_PPM
+
+LEAST_JUMP_S = 0.04  # smaller ones barely lower the coherence, and are left to `jumps`
+NEARBY_S = 0.6
+DECOY_S = 0.3
+FRUITLESS_ROUNDS = 6
+TRIES_PER_ROUND = 5
+SEARCH_STEPS_PER_ROUND = 4_000_000
+
+
+def _spread_order(count: int) -> list[int]:
+    """The middle, both ends, then ever finer between: an overlap is found early wherever it lies."""
+    finer = sorted(range(count), key=lambda index: -(index & -index))
+    return list(dict.fromkeys([count // 2, 0, count - 1, *finer]))
+
+
+class Search:
+    def __init__(self, evidence: Evidence, max_offset_s: float | None) -> None:
+        self._evidence, rate = evidence, evidence.rate
+        self.length = min(int(np.clip(1500 // len(evidence.bins), 24, 80)) * evidence.size, evidence.samples)
+        stride = self.length // 2 if len(evidence.reference) < 2 * self.length else self.length
+        starts = np.linspace(0, evidence.samples - self.length, -(-(evidence.samples - self.length) // stride) + 1)
+        self._stretches = [Stretch(evidence, int(start), self.length) for start in starts]
+        self._envelopes = Envelopes(evidence.reference_envelope, self.length // evidence.envelope_hop)
+        self._bound = np.inf if max_offset_s is None else max_offset_s * rate
+        self._matches: dict[int, Match] = {}
+        self.confidence = 0.0
+
+    def run(self) -> list[list[Match]]:
+        """The matches in order, split at jumps; empty if there is no safe answer."""
+        waiting, fruitless, batch = _spread_order(len(self._stretches)), 0, 1
+        while fruitless < FRUITLESS_ROUNDS and (waiting := [index for index in waiting if index not in self._matches]):
+            suggested = {index: self._suggest(index) for index in waiting[:batch]}
+            ranked = sorted(
+                (index for index in suggested if suggested[index]), key=lambda index: -suggested[index][0][0]
+            )
+            waiting, fruitless = waiting[batch:], fruitless + 1
+            for index in ranked[:TRIES_PER_ROUND]:
+                if index not in self._matches and (anchor := self._anchor(index, [lag for _, lag in suggested[index]])):
+                    self._grow(index, anchor)
+                    fruitless = 0
+            if fruitless == 0:
+                waiting += ranked[TRIES_PER_ROUND:]
+            batch = max(8, SEARCH_STEPS_PER_ROUND // len(self._evidence.reference_envelope))
+        return self._consistent(self._pieces())
+
+    def _suggest(self, index: int) -> list[tuple[float, float]]:
+        stretch = self._stretches[index]
+        bound = np.inf if self._matches else self._bound + MAX_SKEW_PPM * 1e-6 * stretch.stop  # drops go past it
+        return stretch.suggestions(self._envelopes, 4, bound)
+
+    def _anchor(self, index: int, lags: list[float]) -> Match | None:
+        stretch, known = self._stretches[index], [match.skew for match in self._matches.values()]
+        skew = float(np.median(known or [0]))
+        matches = [stretch.match(lag, [skew]) for lag in lags]
+        best = max(matches, key=lambda match: match.surprise)
+        if not known and (best.surprise < 200 or abs(best.skew) > 200e-6):
+            best = max([best, *(stretch.match(lag, ALL_SKEWS) for lag in lags[:2])], key=lambda match: match.surprise)
+            if best.real:
+                matches = [stretch.match(lag, [best.skew]) for lag in lags]
+                best = max(matches, key=lambda match: match.surprise)
+        if best.real:
+            # Steady tones agree at any lag, so lags that must be wrong show what that is worth.
+            decoys = [stretch.match(best.lag + side * DECOY_S * self._evidence.rate, [best.skew]) for side in (-1, 1)]
+            rivals = [
+                match for match in matches + decoys if match is not best and match.surprise > 0.03 * best.surprise
+            ]
+            doubt = max((match.coherence for match in rivals), default=0) / best.coherence
+        stretch.forget()
+        if not best.real or doubt > (0.75 if best.coherence > 0.3 else 0.45):
+            return None
+        self.confidence = max(self.confidence, float((1 - doubt**2) * (1 - np.exp(-best.surprise / 25))))
+        return best
+
+    def _grow(self, origin: int, anchor: Match) -> None:
+        self._matches[origin], rate = anchor, self._evidence.rate
+        for step in (-1, 1):
+            last, skews, index = anchor, [anchor.skew], origin + step
+            while 0 <= index < len(self._stretches) and index not in self._matches:
+                stretch = self._stretches[index]
+                lag = float(last.lag_at(stretch.centre))
+                if not -self.length < stretch.start + lag < len(self._evidence.reference):
+                    break
+                match, nearby = stretch.match(lag, [last.skew]), stretch.nearby_lag(lag, NEARBY_S * rate)
+                if abs(nearby - lag) > LEAST_JUMP_S * rate:
+                    jumped = stretch.match(nearby, [last.skew])
+                    match = jumped if jumped.coherence > 1.1 * match.coherence and jumped.real else match
+                if match.coherence < 0.3 * anchor.coherence and stretch.envelope.std() > 1:  # has the skew leapt?
+                    leapt = stretch.match(nearby, ALL_SKEWS)
+                    match = leapt if leapt.coherence > 0.5 * anchor.coherence and leapt.real else match
+                stretch.forget()
+                if match.real and match.coherence > 0.15 * anchor.coherence:
+                    self._matches[index], skews = match, [*skews[-2:], match.skew]
+                    last = replace(match, skew=float(np.median(skews)))
+                index += step
+
+    def _pieces(self) -> list[list[Match]]:
+        pieces: list[list[Match]] = []
+        for _, match in sorted(self._matches.items()):
+            last = pieces[-1][-1] if pieces else None
+            slips = (
+                [abs(one.lag_at(other.centre) - other.lag) for one, other in ((last, match), (match, last))]
+                if last
+                else [np.inf]
+            )
+            if min(slips) > 0.75 * LEAST_JUMP_S * self._evidence.rate:
+                pieces.append([])
+            pieces[-1].append(match)
+        return pieces
+
+    def _consistent(self, pieces: list[list[Match]]) -> list[list[Match]]:
+        """Time runs one way. A piece that goes back over another is a repeat, and a strong one spoils all."""
+
+        def weight(piece: list[Match]) -> float:
+            return sum(match.surprise for match in piece)
+
+        def clash(one: list[Match], other: list[Match]) -> bool:
+            early, late = sorted((one, other), key=lambda piece: piece[0].centre)
+            ends = np.clip(
+                [early[-1].centre + early[-1].lag, late[0].centre + late[0].lag], 0, len(self._evidence.reference)
+            )
+            return ends[1] - ends[0] < min(0.1 * len(self._evidence.reference), self.length) - self.length * (
+                len(self._evidence.reference) > 2 * self.length
+            )
+
+        kept: list[list[Match]] = []
+        for piece in sorted(pieces, key=weight, reverse=True):
+            if not any(clash(piece, other) for other in kept):
+                kept.append(piece)
+            elif weight(piece) > 0.4 * sum(map(weight, kept)):
+                return []
+        return sorted(kept, key=lambda piece: piece[0].centre)
+
+    def envelope_lag(self, match: Match) -> float:
+        """A second opinion on a match's lag, which growing only carried over from the anchor."""
+        stretch = Stretch(self._evidence, round(match.centre - self.length / 2), self.length)
+        return stretch.nearby_lag(match.lag, 1.5 * LEAST_JUMP_S * self._evidence.rate)

@@ -1,0 +1,168 @@
+"""Results while the sound is still arriving: the same methods, on the last few seconds, again and again."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from fusion_center.aligners import Pair, estimator
+from fusion_center.machine import Center, Member
+from fusion_center.network import Network
+from fusion_center.outputs import open_wav
+from fusion_center.separators import separate
+from fusion_center.take import Take
+from fusion_center.timeline import Timeline
+from protocol.keys import file_names
+from wasn_dsp import Array
+from wasn_dsp.framing import excerpt
+from wasn_dsp.time_map import TimeMap
+
+WINDOW_S = 12
+FIRST_WINDOW_S = 4
+STEP_S = 1
+WAIT_FOR_LAGGARDS_S = 3
+FADE_S = 0.25  # the end of a window is held back, and fades into the next
+SAME_LAG_S = 0.008
+
+
+class Live(ExitStack):
+    def __init__(self, center: Center, out: Path) -> None:
+        super().__init__()
+        self._center, self._folder, self._network = center, out / "live", Network(center, None)
+        self._job = replace(center.job, render_at="reference")
+        self._safe_names = dict(zip(center.job.nodes, file_names(center.job.nodes), strict=True))
+        self.maps: dict[Take, TimeMap] = {}
+        self._axis: Take | None = None
+        self._seen_s = 0.0
+        self._written: int | None = None  # the reference sample that the files have reached
+        self._first = 0
+        self._files: dict[str, soundfile.SoundFile] = {}
+        self._talkers: tuple[int, Array] | None = None  # the previous window's first sample and its talkers
+        self._started_s = np.inf  # the wall time of the reference's first sample
+        self._latencies_s: list[float] = []
+
+    def summary(self) -> dict[str, Any]:
+        """Latency runs from the capture of the oldest sample of each write to that write, after the first."""
+        later = self._latencies_s[1:]
+        latency = {"first": self._latencies_s[0], "median": median(later), "worst": max(later)} if later else None
+        return {"start_s": self._first / self._axis.rate if self._files and self._axis else None, "latency_s": latency}
+
+    def _end_s(self, take: Take) -> float:
+        return float(self.maps[take].to_reference(take.seconds))
+
+    def step(self) -> None:
+        takes = [member.takes[-1] for member in self._center.members.values() if member.takes]
+        if self._axis is None:
+            first = next(iter(self._center.members.values()))
+            self._axis = next(
+                (take for take in takes if take.audio_entries and (take.name == first.name or first.silent)), None
+            )
+            if self._axis is None:
+                return
+            self.maps[self._axis] = TimeMap.linear(0, 0, 1)
+        heard = [take for take in takes if take in self.maps and take.audio_entries]
+        if not heard:
+            return
+        now_s = max(map(self._end_s, heard))
+        self._started_s = min(self._started_s, time.monotonic() - now_s)
+        if now_s < max(self._seen_s + STEP_S - 0.1, FIRST_WINDOW_S):
+            return
+        self._seen_s = now_s
+        current = [take for take in heard if self._end_s(take) > now_s - WAIT_FOR_LAGGARDS_S]
+        for take in takes:
+            if take is not current[0] and take is not self._axis:
+                self._follow(current[0], take)
+        if self._job.mixtures_needed:
+            current = [take for take in takes if take in self.maps and self._end_s(take) > now_s - WAIT_FOR_LAGGARDS_S]
+            self._write([take for take in takes if take in self.maps], min(map(self._end_s, current)))
+
+    def _follow(self, anchor: Take, take: Take) -> None:
+        aligner = self._job.aligner
+        if aligner.needs == "truth":
+            self.maps[take] = TimeMap.from_knots(self._job.given_maps[take.name][take.incarnation])
+            return
+        if aligner.needs == "nothing":
+            self.maps[take] = TimeMap.linear(0, 0, 1)
+            return
+        reference, reference_start_s = anchor.latest(WINDOW_S + 2)
+        node, node_start_s = take.latest(WINDOW_S, by_features=bool(take.feature_entries))
+        found = estimator(aligner)(Pair(reference, node, None, self._network)) if node.samples else None
+        if found and found.locked and found.time_map:
+            new = found.time_map.shifted(node_s=node_start_s, reference_s=reference_start_s).then(self.maps[anchor])
+            if old := self.maps.get(take):
+                # Each window has its own idea of the propagation delay, which must not move the audio.
+                shift_s = float(old.to_reference(old.node_s[-1] - 1) - new.to_reference(old.node_s[-1] - 1))
+                new = new.shifted(reference_s=shift_s if abs(shift_s) < SAME_LAG_S else 0)
+            self.maps[take] = new
+
+    def _write(self, takes: list[Take], horizon_s: float) -> None:
+        assert self._axis
+        rate = self._axis.rate
+        start_s = max(0.0, horizon_s - WINDOW_S)
+        placed = {}
+        for take in takes:
+            view, origin_s = take.latest(WINDOW_S + 2 * WAIT_FOR_LAGGARDS_S)
+            if view.samples:
+                placed[view] = self.maps[take].shifted(node_s=-origin_s).cut(0, view.seconds)
+        timeline = Timeline.covering(placed, rate, self._network, (start_s, horizon_s))
+        if self._written is None:
+            self._written = self._first = timeline.first
+        start, stop = self._written - timeline.first, timeline.samples - round(FADE_S * rate)
+        if stop <= start:
+            return
+        for track in timeline.tracks:
+            track.kept.append(track.read(0, timeline.samples))
+            self._append(f"synced/{self._safe_names[track.name]}.wav", track.kept.read(start, stop))
+        if self._job.task == "separate":
+            for number, talker in enumerate(self._continued(timeline, start).T):
+                self._append(f"talkers/talker_{number + 1}.wav", excerpt(talker, start, stop)[:, None])
+        self._latencies_s.append(time.monotonic() - self._started_s - self._written / rate)
+        self._written += stop - start
+
+    def _continued(self, timeline: Timeline, start: int) -> Array:
+        """This window's talkers in the order of the previous window's, and fading in from them at `start`."""
+        from scipy.optimize import linear_sum_assignment
+
+        talkers = np.concatenate(list(separate(timeline, self._job).blocks))
+        if self._talkers:
+            first, earlier = self._talkers
+            earlier = excerpt(earlier, timeline.first - first, timeline.first - first + timeline.samples)
+            count = max(earlier.shape[1], talkers.shape[1])
+            earlier, talkers = (np.pad(each, ((0, 0), (0, count - each.shape[1]))) for each in (earlier, talkers))
+            talkers = talkers[:, linear_sum_assignment(-np.abs(earlier.T @ talkers))[1]]
+            fade = np.clip((np.arange(timeline.samples) - start) / (FADE_S * timeline.rate), 0, 1)[:, None].astype(
+                np.float32
+            )
+            talkers = fade * talkers + (1 - fade) * earlier
+        self._talkers = timeline.first, talkers
+        return talkers
+
+    def _append(self, name: str, block: Array) -> None:
+        assert self._axis and self._written is not None
+        if name not in self._files:
+            self._folder.mkdir(exist_ok=True)
+            self._files[name] = self.enter_context(
+                open_wav(self._folder / name, self._axis.rate, block.shape[1], 2**32)
+            )
+        file = self._files[name]
+        while (gap := self._written - self._first - file.frames) > 0:  # a node or talker that was away
+            file.write(np.zeros((min(gap, 1 << 18), file.channels), np.float32))
+        file.write(block)
+        file.flush()
+
+    def row(self, member: Member) -> dict[str, Any]:
+        """A node's timing for the live table."""
+        take = member.takes[-1] if member.takes else None
+        time_map = self.maps.get(take) if take else None
+        state = "reference" if take is self._axis else "locked" if time_map else "unlocked"
+        return {
+            "name": member.name,
+            "state": "lost" if member.silent and not member.complete else state if take else "waiting",
+            "offset_s": time_map and float(time_map.to_reference(0.0)),
+            "skew_ppm": time_map and time_map.skew_ppm,
+        }

@@ -1,0 +1,47 @@
+"""Asking nodes for something once their streams have ended."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+
+from fusion_center.machine import REQUEST_CHANNELS, Center
+from fusion_center.take import Take
+from protocol.errors import BadInput
+from protocol.limits import MAX_MESSAGE_BYTES
+from protocol.messages import Frame
+
+Exchange = Callable[[list[str], Callable[[], bool]], None]
+"""A driver's service: calls these nodes, and keeps the network going until the condition holds."""
+
+
+@dataclass(frozen=True)
+class Network:
+    center: Center
+    exchange: Exchange | None  # None in a replay, where no node can answer
+
+    def ask(self, verb: str, bodies: dict[Take, dict[str, Any]]) -> dict[Take, list[Frame]]:
+        """The frames with which each take's node answered. Those that are gone are left out."""
+        if self.exchange is None:
+            return {}
+        asked = []
+        for take, body in bodies.items():
+            member = self.center.members[take.name]
+            if member.complete and not member.silent and (inbox := member.inboxes[-1]).take is take:
+                packed = msgpack.packb(body)
+                if len(packed) > MAX_MESSAGE_BYTES - 1024:
+                    raise BadInput(f"a request of {len(packed) >> 20} MB is too large to send; use fewer bits")
+                if verb in REQUEST_CHANNELS:
+                    member.downlink.add(REQUEST_CHANNELS[verb], payload=len(packed))
+                inbox.ask(verb, packed)
+                asked.append((member, inbox))
+        self.exchange(
+            [member.name for member, _ in asked],
+            lambda: all(inbox.answered or member.silent or inbox is not member.inboxes[-1] for member, inbox in asked),
+        )
+        return {
+            inbox.take: [inbox.take.frame(place) for _, place in sorted(inbox.answer.items())]
+            for _, inbox in asked
+            if inbox.answered
+        }

@@ -1,0 +1,48 @@
+"""The separators of pyroomacoustics, as baselines."""
+
+import numpy as np
+import pyroomacoustics as pra
+
+from fusion_center.separators.blocks import Talkers, blockwise
+from fusion_center.timeline import Timeline
+from protocol.errors import WasnError
+from protocol.job import Job
+from protocol.separators import AuxIva, Ilrma, Peer
+from wasn_dsp import Array
+from wasn_dsp.stft import istft, stft
+
+
+def separate(settings: Peer, timeline: Timeline, job: Job) -> Talkers:
+    def method(mixture: Array, rate: int, talkers: int) -> Array:
+        if isinstance(settings, AuxIva | Ilrma) and talkers > mixture.shape[1]:
+            raise WasnError(f"{settings.name} needs a microphone for each of the {talkers} talkers")
+        hop = round(settings.frame_ms * rate / 4000)
+        # They invert matrices unguarded, which a dead or duplicated channel would make singular.
+        dither = np.random.default_rng(job.seed).normal(0, 1e-4 * mixture.std() + 1e-9, mixture.shape)
+        spectra = stft(mixture + dither, 4 * hop, hop).transpose(1, 0, 2).astype(complex)
+        state = np.random.get_state()  # noqa: NPY002 - they draw from the global generator
+        np.random.seed(job.seed % 2**32)  # noqa: NPY002
+        try:
+            images = _images(settings, spectra, talkers)
+        except np.linalg.LinAlgError:
+            raise WasnError(f"{settings.name} met a singular matrix; try a shorter frame_ms, or auto") from None
+        finally:
+            np.random.set_state(state)  # noqa: NPY002
+        return np.stack([istft(image.transpose(1, 0, 2), hop, len(mixture)) for image in images], axis=-1)
+
+    return blockwise(timeline, job, method)
+
+
+def _images(settings: Peer, spectra: Array, talkers: int) -> Array:
+    """(channels, frames, bins, talkers)"""
+    if isinstance(settings, AuxIva):
+        sources = pra.bss.auxiva(spectra, n_iter=settings.iterations, proj_back=False, model=settings.model)
+    elif isinstance(settings, Ilrma):
+        sources = pra.bss.ilrma(spectra, n_iter=settings.iterations, proj_back=False)
+    else:
+        return pra.bss.fastmnmf2(spectra, n_src=talkers, n_iter=settings.iterations, mic_index="all")
+    # Separating as many sources as there are microphones and keeping the loudest beats asking for fewer.
+    gains = np.array([pra.bss.projection_back(sources, channel).conj() for channel in np.moveaxis(spectra, -1, 0)])
+    energies = (np.abs(gains) ** 2 * (np.abs(sources) ** 2).sum(axis=0)).sum(axis=(0, 1))
+    loudest = np.argsort(-energies)[:talkers]
+    return sources[..., loudest] * gains[:, None, :, loudest]

@@ -1,0 +1,171 @@
+"""The jobs that users run. The commands of the same names call these."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypedDict, Unpack
+
+from protocol.errors import BadInput, unknown
+from protocol.job import Delivery, Job, Pace, RenderAt, Task
+from protocol.plugins import read_plugins
+from wasn.drivers import Driver, OnEvent, Plan, Report, drive
+from wasn.recordings import Recordings, as_sources
+from wasn.report import command_line, publish
+from wasn.results import Result, results_folder
+
+
+class Options(TypedDict, total=False):
+    """Named as on the command line. None asks for the default."""
+
+    out: str | Path | None  # by default a temporary folder that lasts as long as the result
+    align: str | None
+    separator: str | None
+    codec: str | None
+    talkers: int | None
+    max_offset: float | None
+    render_at: RenderAt | None
+    faults: Sequence[str] | None
+    delivery: Delivery | None
+    pace: Pace | None
+    seed: int | None
+    timeout: float | None
+    patience: float | None
+    plugins: Iterable[str | Path] | None
+    driver: Driver | None
+    on_event: OnEvent | None
+
+
+JOB_FIELDS = {"max_offset": "max_offset_s", "timeout": "timeout_s", "patience": "patience_s"}
+
+
+class Request:
+    """Options, sorted into those that describe the job and those that say how to run it."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        for key in options.keys() - Options.__annotations__.keys():
+            raise unknown("option", key, Options.__annotations__)
+        self.given = given = {key: value for key, value in options.items() if value is not None}
+        for key in given.keys() & {"faults", "plugins"}:
+            given[key] = [str(item) for item in ([given[key]] if isinstance(given[key], str | Path) else given[key])]
+        self.out, self.driver = given.pop("out", None), given.pop("driver", None)
+        self.on_event: OnEvent = given.pop("on_event", lambda _: None)
+        self.plugins = read_plugins(given.get("plugins", []))
+        self.job = {JOB_FIELDS.get(key, key): value for key, value in given.items() if key != "plugins"}
+
+    def result(self, report: Report, job: Job, folder: Path, words: list[str], **settings: Any) -> Result:
+        self.on_event({"stage": "reporting"})
+        publish(report, job, folder, command_line(words, self.given), settings)
+        return Result(folder, temporary=self.out is None)
+
+
+def align(recordings: Recordings, *, rate: int | None = None, **options: Unpack[Options]) -> Result:
+    """Offsets, skews and time maps. The first recording is the reference."""
+    return _on_recordings("align", recordings, rate, Request(options))
+
+
+def sync(recordings: Recordings, *, rate: int | None = None, **options: Unpack[Options]) -> Result:
+    """Every recording on the first one's clock and rate."""
+    return _on_recordings("sync", recordings, rate, Request(options))
+
+
+def separate(recordings: Recordings, *, rate: int | None = None, **options: Unpack[Options]) -> Result:
+    """One signal for each talker, on the first recording's clock and rate."""
+    return _on_recordings("separate", recordings, rate, Request(options))
+
+
+def _on_recordings(task: Task, recordings: Recordings, rate: int | None, request: Request) -> Result:
+    with TemporaryDirectory(prefix="wasn-") as scratch:
+        sources = as_sources(recordings, rate, Path(scratch))
+        job = Job(task, list(sources), **request.job).resolved(request.plugins)
+        inputs = [f"<{name}>" if path.parent == Path(scratch) else str(path) for name, path in sources.items()]
+        arrays = any(path.parent == Path(scratch) for path in sources.values())
+        driver = request.driver or ("memory" if arrays and job.pace == "fast" else "processes")
+        with results_folder(request.out) as folder:
+            report = drive(driver, Plan(job, list(sources.values()), None, request.plugins), folder, request.on_event)
+            return request.result(report, job, folder, [task, *inputs], inputs=inputs)
+
+
+def run(
+    scenario: str | Path = "meeting",
+    *,
+    set: Mapping[str, Any] | None = None,
+    speech: str | Path | None = None,
+    export: bool = False,
+    **options: Unpack[Options],
+) -> Result:
+    """Simulates a bundled or TOML scenario, with `set` overriding its keys, and scores it against the truth."""
+    from scenarios.scene import Materials
+    from wasn.staging import Stage, prepare
+
+    request = Request(options)
+    loaded, job = prepare(scenario, set or {}, request.job, request.plugins)
+    with results_folder(request.out) as folder, TemporaryDirectory(prefix="wasn-") as scratch:
+        request.on_event({"stage": "rendering"})
+        started_s = time.process_time()
+        stage = Stage(loaded, Materials.gather(loaded, Path(speech) if speech else None), job)
+        plan = stage.plan(Path(scratch), request.plugins)
+        room_cpu_s = time.process_time() - started_s
+        if export:
+            from wasn.export import export as export_scene
+
+            export_scene(stage, plan, folder / "recordings")
+        report = drive(request.driver or "processes", plan, folder, request.on_event)
+        request.on_event({"stage": "scoring"})
+        report = stage.score(report, folder) | {"room_cpu_s": room_cpu_s}
+        request.given |= {"set": set, "speech": speech}
+        simulation = {"scenario": loaded.model_dump(mode="json"), "speech": speech and str(Path(speech).resolve())}
+        return request.result(report, job, folder, ["run", str(scenario)], **simulation)
+
+
+def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unpack[Options]) -> Result:
+    """Runs other methods on the frames that an earlier run kept, without its nodes."""
+    from fusion_center import pipeline
+    from fusion_center.machine import Center
+    from fusion_center.network import Network
+    from fusion_center.spool import Spool
+    from protocol.meter import Stopwatch
+
+    request, source = Request(options), run.folder if isinstance(run, Result) else Path(run)
+    for key in request.given.keys() - {"align", "separator", "talkers", "max_offset", "render_at", "plugins"}:
+        raise BadInput(f"a replay cannot change {key}: the frames have been sent already")
+    settings = Result(source).report["settings"] if (source / "report.json").exists() else {}
+    with Spool(source) as spool:
+        task = task or ("separate" if "separator" in request.job else spool.job.task)
+        job = replace(spool.job, task=task, **request.job).resolved(request.plugins, simulated="scenario" in settings)
+        center = Center(spool)
+        _require_frames(job, spool.job)
+        stage = None
+        if "scenario" in settings:
+            from wasn.staging import restage
+
+            stage = restage(settings, job)
+            job = stage.job
+        with results_folder(request.out) as folder:
+            network, watch = Network(center, None), Stopwatch()
+            pipeline.load_methods(job)
+            result = pipeline.process(
+                job, network, folder, watch, lambda name, done: request.on_event({"stage": name, "done": done})
+            )
+            report = pipeline.conclude(result, network, folder, watch, os.getpid())
+            request.given["task"] = task
+            return request.result(
+                stage.score(report, folder) if stage else report,
+                job,
+                folder,
+                ["replay", str(source)],
+                replay_of=str(source),
+            )
+
+
+def _require_frames(job: Job, kept: Job) -> None:
+    has_audio = kept.mixtures_needed or kept.aligner.needs == "audio"
+    has_features = job.align == kept.align and job.aligner.needs == "features" and not job.aligner.at_node
+    if job.task == "separate" and not job.separation.needs_audio:
+        raise BadInput(f"{job.separation.name} runs inside the nodes, so it cannot be replayed")
+    if not has_audio and job.mixtures_needed:
+        raise BadInput(f"that run kept only the reference's audio, and {job.task} needs every node's")
+    if not (has_audio or has_features or job.aligner.needs in ("nothing", "truth")):
+        raise BadInput(f"that run kept neither the nodes' audio nor the features of {job.align}")

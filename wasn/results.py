@@ -1,0 +1,126 @@
+"""A run's results folder, and the object that the Python API returns for it."""
+
+import json
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+import soundfile
+
+from protocol.errors import BadInput, unknown
+from wasn_dsp import Array
+from wasn_dsp.time_map import TimeMap
+
+SCHEMA = 1
+
+
+def fresh_folder(task: str, parent: Path = Path("results")) -> Path:
+    """A name under `parent` that is not taken."""
+    stem = f"{task}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return next(
+        path for number in count(1) if not (path := parent / (f"{stem}-{number}" if number > 1 else stem)).exists()
+    )
+
+
+@contextmanager
+def results_folder(out: Path | str | None) -> Iterator[Path]:
+    """A new or empty folder. Bad input leaves it as it was; any other failure leaves what was received."""
+    folder = Path(tempfile.mkdtemp(prefix="wasn-")) if out is None else Path(out)
+    existed = folder.exists() and out is not None
+    if existed and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} is not an empty folder; choose a new one, so that nothing is overwritten")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot create {folder}: {error.strerror}") from None
+    try:
+        yield folder
+    except BaseException as error:
+        if out is None or isinstance(error, BadInput):
+            for entry in folder.iterdir():
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        if not existed and not any(folder.iterdir()):
+            folder.rmdir()
+        raise
+
+
+@dataclass(frozen=True)
+class NodeResult:
+    name: str
+    state: Literal["reference", "locked", "unlocked", "lost"]
+    offset_s: float | None
+    skew_ppm: float | None
+    confidence: float | None
+    time_map: TimeMap | None
+    bits_per_s: dict[str, dict[str, float]]
+    cpu_percent: float | None
+    frames: dict[str, int]
+
+
+class Result:
+    """`Result(folder)` opens the results of any earlier run."""
+
+    def __init__(self, folder: Path | str, *, temporary: bool = False) -> None:
+        self.folder = Path(folder)
+        try:
+            self.report: dict[str, Any] = json.loads((self.folder / "report.json").read_bytes())
+        except (OSError, ValueError):
+            raise BadInput(f"{folder} holds no readable report.json") from None
+        if self.report.get("schema") != SCHEMA:
+            raise BadInput(f"{folder}: this version of wasn reads reports of schema {SCHEMA} only")
+        if temporary:
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def __repr__(self) -> str:
+        states = ", ".join(f"{node.name}: {node.state}" for node in self.nodes)
+        return f"<wasn.Result {self.status} ({states}), {len(self.report['talkers'])} talkers, in {self.folder}>"
+
+    @property
+    def status(self) -> Literal["ok", "degraded"]:
+        return self.report["status"]
+
+    @property
+    def rate(self) -> int:
+        return self.report["rate"]
+
+    @property
+    def timeline_start_s(self) -> float:
+        return self.report["timeline_start_s"]
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        """Empty unless the run was simulated."""
+        return self.report.get("scores", {})
+
+    @property
+    def nodes(self) -> list[NodeResult]:
+        entries = (
+            entry | {"time_map": entry["time_map"] and TimeMap.from_knots(entry["time_map"])}
+            for entry in self.report["nodes"]
+        )
+        return [NodeResult(**{spec.name: entry[spec.name] for spec in fields(NodeResult)}) for entry in entries]
+
+    def node(self, name: str) -> NodeResult:
+        nodes = {node.name: node for node in self.nodes}
+        if name not in nodes:
+            raise unknown("node", name, nodes)
+        return nodes[name]
+
+    @property
+    def synced(self) -> dict[str, Array]:
+        """Each placed node's audio, (samples, channels), read from disk."""
+        return {node["name"]: self._read(node["file"], always_2d=True) for node in self.report["nodes"] if node["file"]}
+
+    @property
+    def talkers(self) -> list[Array]:
+        return [self._read(talker["file"], always_2d=False) for talker in self.report["talkers"]]
+
+    def _read(self, file: str, *, always_2d: bool) -> Array:
+        return soundfile.read(self.folder / file, dtype="float32", always_2d=always_2d)[0]

@@ -1,0 +1,156 @@
+"""Before a simulated run, renders the scenario to files; after it, scores the results against the truth."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from protocol.faults import assign
+from protocol.job import Job
+from protocol.keys import distinct
+from protocol.plugins import Plugins
+from scenarios.loading import load_scenario, validate
+from scenarios.scene import Materials, Scene
+from scenarios.schema import Methods, Scenario
+from scenarios.scoring import METRICS, Output, score_separation
+from scenarios.truth import Truth, pooled
+from wasn.drivers import Plan, Report
+from wasn_dsp import Array
+from wasn_dsp.framing import excerpt
+from wasn_dsp.time_map import TimeMap
+
+
+def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
+    methods = scenario.methods
+    job = Job(
+        "align" if methods.separator == "none" else "separate",
+        distinct(scenario.node_names),
+        align=methods.align,
+        separator="" if methods.separator == "none" else methods.separator,
+        codec=methods.codec,
+        talkers=None if methods.count_talkers else scenario.talkers.count,
+        max_offset_s=methods.max_offset_s,
+        render_at=methods.render_at,
+        delivery=methods.delivery,
+        faults=scenario.faults,
+        seed=scenario.seed,
+    )
+    return replace(job, **changes).resolved(plugins, simulated=True)
+
+
+def prepare(
+    name: str | Path, overrides: Mapping[str, Any], options: Mapping[str, Any], plugins: Plugins
+) -> tuple[Scenario, Job]:
+    """A scenario and its job. Options replace what the scenario says, except faults, which add to its own."""
+    changes = dict(options)
+    keys = {key: f"methods.{key}" for key in Methods.model_fields} | {"seed": "seed"}
+    scenario = load_scenario(
+        name, {**overrides, **{path: changes.pop(key) for key, path in keys.items() if key in changes}}
+    )
+    scenario = scenario.model_copy(update={"faults": [*scenario.faults, *changes.pop("faults", [])]})
+    return scenario, job_for(scenario, plugins, **changes)
+
+
+def restage(settings: Mapping[str, Any], job: Job) -> "Stage":
+    """The scene of an earlier run, from the settings in its report."""
+    scenario = validate(Scenario, settings["scenario"], "report.json")
+    return Stage(scenario, Materials.gather(scenario, settings["speech"] and Path(settings["speech"])), job)
+
+
+def _read_wav(path: Path, first: int, start: int, stop: int) -> Array:
+    begin = max(start - first, 0)
+    samples, _ = soundfile.read(path, start=begin, stop=max(stop - first, begin), dtype="float32")
+    return excerpt(samples, start - first - begin, stop - first - begin)
+
+
+class Stage:
+    def __init__(self, scenario: Scenario, materials: Materials, job: Job) -> None:
+        self.scene, faults = Scene(scenario, materials), assign(job.faults, job.nodes)
+        self.truth = Truth(self.scene, [faults[name] for name in job.nodes])
+        if job.aligner.needs == "truth":
+            maps = self.truth.all_maps(with_delay=job.aligner.name == "oracle")
+            job = replace(
+                job, given_maps={name: [each.knots for each in own] for name, own in zip(job.nodes, maps, strict=True)}
+            )
+        self.job = job
+
+    def plan(self, folder: Path, plugins: Plugins) -> Plan:
+        """Writes the sound at each node's microphones, in true time. The nodes apply their own clocks."""
+        scene, paths = self.scene, [folder / f"{number}.wav" for number in range(len(self.job.nodes))]
+        with ExitStack() as stack:
+            files = [
+                stack.enter_context(soundfile.SoundFile(path, "w", scene.rate, channels, "FLOAT", format="RF64"))
+                for path, channels in zip(paths, scene.scenario.microphones, strict=True)
+            ]
+            for block in scene.sound():
+                for file, part in zip(files, np.split(block, scene.first_microphones[1:], axis=1), strict=True):
+                    file.write(part)
+        return Plan(self.job, paths, scene.clocks, plugins)
+
+    def score(self, report: Report, out: Path, *, stoi: bool = True) -> Report:
+        names, geometry = self.job.nodes, self.scene.geometry
+        axis = names.index(report["time_axis"]["node"]), report["time_axis"]["incarnation"]
+        nodes = [
+            entry | {"truth": self.truth.timing_scores(number, entry, axis)}
+            for number, entry in enumerate(report["nodes"])
+        ]
+        scores: dict[str, Any] = pooled(
+            [entry["truth"] for entry in nodes if entry["truth"] and entry is not nodes[axis[0]]]
+        )
+        report = report | {"nodes": nodes, "scores": scores, "frame_bound_ms": self.truth.frame_bounds_ms()}
+        if not self.scene.scenario.room.impulse_responses:
+            report["room"] = {
+                "size_m": geometry.size_m.tolist(),
+                "microphones_m": [
+                    part.tolist() for part in np.split(geometry.microphones_m, self.scene.first_microphones[1:])
+                ],
+                "talkers_m": geometry.talkers_m.tolist(),
+            }
+        if report["talkers"]:
+            scores |= self._separation_scores(report, out, axis, stoi)
+        return report
+
+    def _separation_scores(self, report: Report, out: Path, axis: tuple[int, int], stoi: bool) -> dict[str, Any]:
+        first, outputs, maps = round(report["timeline_start_s"] * report["rate"]), [], {}
+        for talker in report["talkers"]:
+            node = self.job.nodes.index(talker["node"])
+            outputs.append(Output(partial(_read_wav, out / talker["file"], first), node))
+            entry = report["nodes"][node]
+            found, clock = TimeMap.from_knots(entry["time_map"]), self.truth.along(node, entry)
+            times_s = np.linspace(0, found.node_s[-1] - 1e-6, 2 + int(4 * found.node_s[-1]))
+            maps[node] = TimeMap(clock.to_reference(times_s), found.to_reference(times_s))
+        talkers = score_separation(self.scene, outputs, maps, float(self.truth.clock(*axis).node_s[-1]), stoi=stoi)
+        used = {talker["output"] for talker in talkers}
+        for talker in talkers:
+            output = talker.pop("output")
+            talker["file"] = None if output is None else report["talkers"][output]["file"]
+        if self.job.separation.needs_truth:
+            _keep_only(used, report, out)
+
+        def mean(side: str) -> dict[str, float | None]:
+            columns = {
+                key: [talker[side][key] for talker in talkers if talker[side][key] is not None] for key in METRICS
+            }
+            return {key: float(np.mean(values)) if values else None for key, values in columns.items()}
+
+        before, after = mean("before"), mean("after")
+        gain_db = None if after["sdr_db"] is None or before["sdr_db"] is None else after["sdr_db"] - before["sdr_db"]
+        return {"before": before, "after": after, "sdr_improvement_db": gain_db, "talkers": talkers}
+
+
+def _keep_only(outputs: set[int | None], report: Report, out: Path) -> None:
+    """The oracle's choice among all the nodes' results."""
+    dropped = [talker["file"] for number, talker in enumerate(report["talkers"]) if number not in outputs]
+    for file in dropped:
+        (out / file).unlink()
+    report["talkers"] = [talker for talker in report["talkers"] if talker["file"] not in dropped]
+    report["talker_count"]["value"] = len(report["talkers"])
+    turns = (out / "talkers.rttm").read_text().splitlines(keepends=True)
+    (out / "talkers.rttm").write_text(
+        "".join(turn for turn in turns if f"talkers/{turn.split()[7]}.wav" not in dropped)
+    )
