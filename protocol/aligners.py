@@ -110,9 +110,12 @@ class SparsePhase(Aligner):
 
 @cache
 def _comb(count: int, size: int) -> Array:
-    """One bin in each of `count` equal bands. An even comb would repeat its correlation peak."""
-    low, high = size // 32, size * 7 // 16
-    edges = low + np.arange(count + 1) * (high - low) // count
+    """One bin in each of `count` bands, which narrow towards the top, where a bin says more about skew.
+
+    The place within a band varies, because an even comb would repeat its correlation peak.
+    """
+    low, high = size // 64, size * 59 // 128
+    edges = low + ((high - low) * (np.arange(count + 1) / count) ** 0.85).astype(int)
     return edges[:-1] + (np.arange(count) ** 2 * 618 % 1009) * np.diff(edges) // 1009
 
 

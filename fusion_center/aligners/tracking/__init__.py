@@ -3,17 +3,20 @@
 import numpy as np
 
 from fusion_center.aligners import Pair, Placement
-from fusion_center.aligners.tracking.coarse import Search
+from fusion_center.aligners.tracking.coarse import Search, searches
 from fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
-from fusion_center.aligners.tracking.jumps import add_jump, correlations, find_jumps
+from fusion_center.aligners.tracking.jumps import find_jumps
+from fusion_center.aligners.tracking.placing import add_jump
 from fusion_center.aligners.tracking.probe import Match
 from fusion_center.aligners.tracking.smoothing import smooth
-from fusion_center.aligners.tracking.track import Fingerprints, Track
+from fusion_center.aligners.tracking.track import Fingerprints, Track, correlations
 from protocol.aligners import Aligner, SparsePhase
 from wasn_dsp.correlation import local_maxima, parabolic_peak
 from wasn_dsp.framing import spans
 
 LEAST_FOR_SKEW_S = 3
+WORST_SKEW_ERROR = 5e-6
+SETTLED_SAMPLES = 0.01
 KNOT_TOLERANCE_SAMPLES = 0.002
 
 
@@ -21,24 +24,29 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     evidence = from_features(settings, pair) if isinstance(settings, SparsePhase) else from_audio(pair)
     if evidence.frames < 2:
         return Placement()
-    search = Search(evidence, pair.max_offset_s)
-    if not (pieces := search.run()):
+    for search in searches(evidence, pair.max_offset_s):
+        if pieces := search.run():
+            break
+    else:
         return Placement()
     track = _first_track(evidence, search, pieces)
     prints = Fingerprints(track)
     for reach in (2, 6, 16, 48):  # each step brings blocks farther apart within a sample of each other
         smooth(track, prints, reach)
-    for _ in range(2):
+    for _ in range(3):
         if not find_jumps(track, prints):
             break
         prints = Fingerprints(track)
         smooth(track, prints, 48)
-    for _ in range(2):
-        smooth(track, prints, 128)
+    for _ in range(6):
+        if (step := smooth(track, prints, 128)).moved < SETTLED_SAMPLES:
+            break
+    track.lags = track.lags + _envelope_lag(track)
     track.lags = track.lags + _propagation_lag(track, prints)
     time_map = track.time_map(pair.node.seconds).thinned(KNOT_TOLERANCE_SAMPLES / evidence.rate)
     overlap_s = min(time_map.end_s, pair.reference.seconds) - max(time_map.start_s, 0)
-    return Placement(time_map, True, search.confidence, overlap_s >= LEAST_FOR_SKEW_S)
+    skew_known = overlap_s >= LEAST_FOR_SKEW_S and step.skew_error < WORST_SKEW_ERROR
+    return Placement(time_map, True, search.confidence, skew_known)
 
 
 def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) -> Track:
@@ -66,8 +74,23 @@ def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) 
         offsets.append(float(np.quantile(lags, 0.5, weights=[match.surprise for match in some], method="inverted_cdf")))
     track.lags += offsets[0]
     for early, late, size in zip(pieces, pieces[1:], np.diff(offsets), strict=False):
-        add_jump(track, max(early[-1].centre - half, max(track.jumps, default=0)), late[0].centre + half, size)
+        reach = half if abs(size) > 0.1 * evidence.rate else 6 * half  # a small jump may have passed unnoticed at first
+        low = max(early[-1].centre - reach, min(early[0].centre, early[-1].centre - half), max(track.jumps, default=0))
+        add_jump(track, low, min(late[0].centre + reach, max(late[-1].centre, late[0].centre + half)), size)
     return track
+
+
+def _envelope_lag(track: Track) -> float:
+    """The constant that the phases leave open: the shift at which the envelopes agree best over the whole track."""
+    evidence, step = track.evidence, track.evidence.envelope_hop
+    positions = np.arange(len(evidence.node_envelope)) * step
+    places = (positions + track.smooth_lag(positions) + track.jumped(positions)) / step
+    shifts, steps = np.arange(-6, 7), np.arange(len(evidence.reference_envelope))
+    bands = zip(evidence.node_envelope.T, evidence.reference_envelope.T, strict=True)
+    scores = np.sum(
+        [[own @ np.interp(places + shift, steps, other, 0, 0) for shift in shifts] for own, other in bands], axis=0
+    )
+    return (parabolic_peak(scores, int(scores.argmax())) + shifts[0]) * step
 
 
 def _propagation_lag(track: Track, prints: Fingerprints) -> float:
@@ -79,7 +102,7 @@ def _propagation_lag(track: Track, prints: Fingerprints) -> float:
     reach = round((0.04 if dense else 0.015) * track.evidence.rate * oversampling)
     near = energy[len(energy) // 2 - reach : len(energy) // 2 + reach + 1]
     peaks = local_maxima(near)
-    peaks = peaks[near[peaks] > max(0.25 * near.max(), 28 * energy.mean())]
+    peaks = peaks[near[peaks] > max(0.25 * near.max(), 40 * energy.mean())]
     if not len(peaks):
         return 0.0
     return (

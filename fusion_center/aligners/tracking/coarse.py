@@ -4,6 +4,7 @@ A stretch that matches in just one place is an anchor. The track grows from ther
 whatever it leaves unexplained is searched for again, which finds the sound after a long drop.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,14 @@ from fusion_center.aligners.tracking.evidence import Evidence
 from fusion_center.aligners.tracking.probe import ALL_SKEWS, Envelopes, Match, Stretch
 from protocol.limits import MAX_SKEW_PPM
 
+STRETCH_FRAMES = (24, 80)
+MOST_BINS = 500
+LOW_BAND_HZ = 2000
 LEAST_JUMP_S = 0.04  # smaller ones barely lower the coherence, and are left to `jumps`
 NEARBY_S = 0.6
 DECOY_S = 0.3
+CHANCE_NATS = 11  # what the best of many wrong lags and skews reaches
+CLEAR_ENVELOPE_NATS = 10  # what it adds if the envelopes alone single out a lag
 FRUITLESS_ROUNDS = 6
 TRIES_PER_ROUND = 5
 SEARCH_STEPS_PER_ROUND = 4_000_000
@@ -26,13 +32,24 @@ def _spread_order(count: int) -> list[int]:
     return list(dict.fromkeys([count // 2, 0, count - 1, *finer]))
 
 
+def searches(evidence: Evidence, max_offset_s: float | None) -> Iterator["Search"]:
+    """Short stretches follow drops best. Long ones still match on few bits, and their low band in loud noise."""
+    short, long = (min(frames * evidence.size, evidence.samples) for frames in STRETCH_FRAMES)
+    bins, low_bins = (
+        len(evidence.bins),
+        int(np.searchsorted(evidence.bins, LOW_BAND_HZ * evidence.size / evidence.rate)),
+    )
+    for length, count in ((short if bins >= 40 else long, bins), (long, max(low_bins, 1))):
+        yield Search(evidence, length, slice(0, count, -(-count // MOST_BINS)), max_offset_s)
+
+
 class Search:
-    def __init__(self, evidence: Evidence, max_offset_s: float | None) -> None:
+    def __init__(self, evidence: Evidence, length: int, columns: slice, max_offset_s: float | None) -> None:
         self._evidence, rate = evidence, evidence.rate
-        self.length = min(int(np.clip(1500 // len(evidence.bins), 24, 80)) * evidence.size, evidence.samples)
+        self.length, self._columns = length, columns
         stride = self.length // 2 if len(evidence.reference) < 2 * self.length else self.length
         starts = np.linspace(0, evidence.samples - self.length, -(-(evidence.samples - self.length) // stride) + 1)
-        self._stretches = [Stretch(evidence, int(start), self.length) for start in starts]
+        self._stretches = [Stretch(evidence, int(start), self.length, columns) for start in starts]
         self._envelopes = Envelopes(evidence.reference_envelope, self.length // evidence.envelope_hop)
         self._bound = np.inf if max_offset_s is None else max_offset_s * rate
         self._matches: dict[int, Match] = {}
@@ -48,7 +65,7 @@ class Search:
             )
             waiting, fruitless = waiting[batch:], fruitless + 1
             for index in ranked[:TRIES_PER_ROUND]:
-                if index not in self._matches and (anchor := self._anchor(index, [lag for _, lag in suggested[index]])):
+                if index not in self._matches and (anchor := self._anchor(index, suggested[index])):
                     self._grow(index, anchor)
                     fruitless = 0
             if fruitless == 0:
@@ -61,24 +78,26 @@ class Search:
         bound = np.inf if self._matches else self._bound + MAX_SKEW_PPM * 1e-6 * stretch.stop  # drops go past it
         return stretch.suggestions(self._envelopes, 4, bound)
 
-    def _anchor(self, index: int, lags: list[float]) -> Match | None:
+    def _anchor(self, index: int, suggestions: list[tuple[float, float]]) -> Match | None:
         stretch, known = self._stretches[index], [match.skew for match in self._matches.values()]
-        skew = float(np.median(known or [0]))
-        matches = [stretch.match(lag, [skew]) for lag in lags]
-        best = max(matches, key=lambda match: match.surprise)
+        scores, lags = zip(*suggestions, strict=True)
+
+        def matches_near(skew: float) -> list[Match]:
+            first, *rest = (stretch.match(lag, [skew]) for lag in lags)
+            clear = len(scores) > 1 and scores[0] > 2 * scores[1]
+            first = replace(first, surprise=first.surprise + CLEAR_ENVELOPE_NATS * clear)
+            return sorted([first, *rest], key=lambda match: -match.surprise)
+
+        best, *rivals = matches_near(float(np.median(known or [0])))
         if not known and (best.surprise < 200 or abs(best.skew) > 200e-6):
-            best = max([best, *(stretch.match(lag, ALL_SKEWS) for lag in lags[:2])], key=lambda match: match.surprise)
-            if best.real:
-                matches = [stretch.match(lag, [best.skew]) for lag in lags]
-                best = max(matches, key=lambda match: match.surprise)
-        if best.real:
-            # Steady tones agree at any lag, so lags that must be wrong show what that is worth.
-            decoys = [stretch.match(best.lag + side * DECOY_S * self._evidence.rate, [best.skew]) for side in (-1, 1)]
-            rivals = [
-                match for match in matches + decoys if match is not best and match.surprise > 0.03 * best.surprise
-            ]
-            doubt = max((match.coherence for match in rivals), default=0) / best.coherence
+            far = max((stretch.match(lag, ALL_SKEWS) for lag in lags[:2]), key=lambda match: match.surprise)
+            if far.surprise > max(best.surprise - CLEAR_ENVELOPE_NATS, CHANCE_NATS):
+                best, *rivals = matches_near(far.skew)
+        if best.real:  # steady tones agree at any lag, so lags that must be wrong show what that is worth
+            rivals += [stretch.match(best.lag + side * DECOY_S * self._evidence.rate, [best.skew]) for side in (-1, 1)]
         stretch.forget()
+        serious = [match.coherence for match in rivals if match.surprise > max(0.03 * best.surprise, CHANCE_NATS)]
+        doubt = max(serious, default=0) / (best.coherence + 1e-9)
         if not best.real or doubt > (0.75 if best.coherence > 0.3 else 0.45):
             return None
         self.confidence = max(self.confidence, float((1 - doubt**2) * (1 - np.exp(-best.surprise / 25))))
@@ -145,5 +164,5 @@ class Search:
 
     def envelope_lag(self, match: Match) -> float:
         """A second opinion on a match's lag, which growing only carried over from the anchor."""
-        stretch = Stretch(self._evidence, round(match.centre - self.length / 2), self.length)
+        stretch = Stretch(self._evidence, round(match.centre - self.length / 2), self.length, self._columns)
         return stretch.nearby_lag(match.lag, 1.5 * LEAST_JUMP_S * self._evidence.rate)

@@ -20,7 +20,8 @@ from wasn_dsp.stft import phasor, power, spectra_at
 ENVELOPE_HOP_S = 0.016
 BAND_EDGES_HZ = (120, 300, 550, 850, 1250, 1800, 2600, 3800)
 FLOOR_BINS = 32
-FLOOR_FACTOR = 10
+AUDIO_FLOOR = 5  # times the noise floor, the power at which a bin counts half
+PHASE_FLOOR = 60  # higher, because the node's phases come with no weights of their own
 READ_SAMPLES = 1 << 18
 
 _envelopes: WeakKeyDictionary[Tape, dict[int, Array]] = WeakKeyDictionary()  # a reference serves many nodes
@@ -37,6 +38,7 @@ class Evidence:
     node_envelope: Array  # (steps, bands)
     reference: Tape
     reference_envelope: Array
+    floor: float
 
     @property
     def frames(self) -> int:
@@ -60,7 +62,7 @@ class Evidence:
         inside = np.flatnonzero((starts > -self.size // 4) & (starts < len(self.reference) - 3 * self.size // 4))
         for run in np.split(inside, np.flatnonzero(np.abs(np.diff(starts[inside])) > 4 * self.size) + 1):
             if len(run):
-                spectra[run] = _whitened_spectra(self.reference, starts[run], self.size)
+                spectra[run] = _whitened_spectra(self.reference, starts[run], self.size, self.floor)
         return spectra, positions - self.size / 2 - starts
 
     def cross(self, phases: Array, reference: tuple[Array, Array], skew: float, columns: slice = slice(None)) -> Array:
@@ -78,14 +80,14 @@ class Evidence:
         return phases[:, columns] * between.conj() * turn
 
 
-def _whitened_spectra(tape: Tape, starts: Array, size: int) -> Array:
+def _whitened_spectra(tape: Tape, starts: Array, size: int, factor: float) -> Array:
     """Magnitudes near 1 above the noise floor, and small within it."""
     first = int(starts.min())
     spectra = spectra_at(tape.read(first, int(starts.max()) + size), starts - first, size)
     energy = power(spectra)
     bands = energy[:, :-1].reshape(len(starts), -1, FLOOR_BINS).mean(axis=-1)
     floor = np.where(bands > 0, bands, np.inf).min(axis=0).clip(1e-7 * bands.mean() + 1e-30, 1e30)
-    energy += FLOOR_FACTOR * np.r_[floor.repeat(FLOOR_BINS), floor[-1]]
+    energy += factor * np.r_[floor.repeat(FLOOR_BINS), floor[-1]]
     return spectra * (1 / np.sqrt(energy))
 
 
@@ -127,11 +129,20 @@ def from_audio(pair: Pair) -> Evidence:
     band = slice(size // 128, size * 29 // 64)
 
     def phases(frames: Array) -> Array:
-        return _whitened_spectra(node, frames * (size // 2), size)[:, band]
+        return _whitened_spectra(node, frames * (size // 2), size, AUDIO_FLOOR)[:, band]
 
     bins = np.arange(band.start, band.stop)
     return Evidence(
-        rate, size, size // 2, bins, len(node), phases, _envelope(node, rate), reference, _envelope(reference, rate)
+        rate,
+        size,
+        size // 2,
+        bins,
+        len(node),
+        phases,
+        _envelope(node, rate),
+        reference,
+        _envelope(reference, rate),
+        AUDIO_FLOOR,
     )
 
 
@@ -161,4 +172,5 @@ def from_features(settings: SparsePhase, pair: Pair) -> Evidence:
         _fluctuation(envelope[:, None]),
         reference,
         _envelope(reference, rate, window),
+        PHASE_FLOOR,
     )

@@ -1,112 +1,148 @@
-"""Dropped samples. After a drop no block matches any before it, until the lag is shifted by the drop's size."""
+"""Dropped samples. After a drop no block matches an earlier one, until the lag is shifted by the drop's size.
+
+The track is cut wherever that may have happened. Segments in which the same seat speaks fix each other's
+shift; the freedom that remains is spent on having as few jumps as possible.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
-from fusion_center.aligners.tracking.smoothing import chance_likeness, compare_pairs
-from fusion_center.aligners.tracking.track import Fingerprints, Track, normalized
+from fusion_center.aligners.tracking.placing import add_jump
+from fusion_center.aligners.tracking.smoothing import compare_pairs
+from fusion_center.aligners.tracking.track import Fingerprints, Track, correlations, normalized
 from wasn_dsp import Array
 from wasn_dsp.correlation import parabolic_peak
-from wasn_dsp.framing import spans
 
 REACH = 64
+AHEAD = 4
+EARLIER_SEGMENTS = 6
+SAMPLES_PER_END = 8
 OVERSAMPLING = 2
 LEAST_JUMP_S = 0.0005  # less than this can be a talker who leans
 BEYOND_SEATS_S = 0.008  # without reverberation, less than this can be another seat
 LONG_PAUSE_BLOCKS = 8
 
 
-def correlations(track: Track, cross: Array, oversampling: int = OVERSAMPLING) -> Array:
-    """Cross-spectra (..., bins) as functions of the lag, with lag 0 in the middle."""
-    size = oversampling * track.evidence.size
-    spectrum = np.zeros((*cross.shape[:-1], size // 2 + 1), np.complex64)
-    spectrum[..., track.evidence.bins] = cross.conj() * (1 - 2 * (track.evidence.bins % 2)).astype(np.float32)
-    return np.fft.irfft(spectrum) * np.float32(size / 2)
+@dataclass(frozen=True)
+class Link:
+    early: int
+    late: int
+    shift: float  # that makes the late segment match the early one
+    likeness: float
+    reverberant: bool  # bare direct paths match at some shift whoever speaks
 
 
-def _breaks(likeness: Array, least: float) -> list[tuple[int, int]]:
-    """The runs of blocks that no pair of alike blocks reaches across."""
-    count = likeness.shape[1]
-    farther = np.maximum.accumulate(likeness[::-1], axis=0)[::-1]
-    across = np.zeros(count)
-    for back in range(1, len(likeness) - 1):
-        across[back:] = np.maximum(across[back:], farther[back + 1, :-back])
-    edges = np.flatnonzero(np.diff(np.r_[False, across[1:-1] < least, False])) + 1
-    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+class Shifts:
+    """Groups of segments whose shifts are known relative to each other."""
+
+    def __init__(self, count: int) -> None:
+        self.group, self.values = np.arange(count), np.zeros(count)
+
+    def tie(self, early: int, late: int, shift: float) -> None:
+        if self.group[early] != self.group[late]:
+            moved = self.group == self.group[late]
+            self.values[moved] += self.values[early] + shift - self.values[late]
+            self.group[moved] = self.group[early]
 
 
-def _thinned(blocks: Array, most: int) -> Array:
-    return blocks[:: -(-len(blocks) // most)]
-
-
-def find_jumps(track: Track, prints: Fingerprints) -> bool:
-    """Adds new jumps and corrects known ones. True if it did either."""
-    count, rate, chance = len(track.lags), track.evidence.rate, chance_likeness(track)
+def _segments(track: Track, prints: Fingerprints) -> tuple[list[Array], float]:
+    """The blocks with sound, cut where nothing just ahead matches anything before; and a usual likeness."""
+    count, chance = len(track.lags), prints.chance
     likeness = compare_pairs(track, prints, min(REACH, count - 1))[0]
-    best = likeness[1:4].max(axis=0)
+    best, across = likeness[1:4].max(axis=0), np.zeros(count)
     best[1:] = np.maximum(best[1:], likeness[1, :-1])
     heard = np.flatnonzero(best > max(3.5 * chance, 0.4 * np.quantile(best, 0.9)))
     if len(heard) < 4:
-        return False
-    typical, changed = float(np.median(best[heard])), False
-    breaks = _breaks(likeness, max(0.55 * typical, 4 * chance))
-    for (start, stop), (limit, _) in zip(breaks, [*breaks[1:], (count, count)], strict=False):
-        before, after = heard[heard < start][-REACH:], heard[(heard >= stop) & (heard <= limit)][:REACH]
-        if not len(before) or not len(after):
-            continue
-        early, late = prints.pick(_thinned(before[::-1], 24)), prints.pick(np.union1d(after[:3], _thinned(after, 6)))
-        matches = np.array([correlations(track, block * early.conj()).max(axis=0) for block in late])
-        score = np.sort(matches, axis=0)[len(matches) // 2 :].mean(axis=0)
-        top, middle = int(score.argmax()), len(score) // 2
-        size = (parabolic_peak(score, top) - middle) / OVERSAMPLING
-        if score[top] < max(0.6 * typical, 4.5 * chance):
-            continue
-        low, high = track.centres[before[-1]] - track.spacing, track.centres[after[0]] + track.spacing
-        known = [place for place in track.jumps if low < place < high]
-        direct = float(np.median(correlations(track, late).max(axis=1) ** 2)) / len(track.evidence.bins)
-        if known:
-            track.jumps[known[-1]] += size
-        elif abs(size) < LEAST_JUMP_S * rate:
-            if after[0] - before[-1] > LONG_PAUSE_BLOCKS:  # the clock wandered while no one spoke
-                track.lags = track.lags + np.interp(np.arange(count), [before[-1], after[0]], [0, size])
-            continue
-        elif score[top] > 1.3 * score[middle - 4 : middle + 5].max() and (
-            abs(size) > BEYOND_SEATS_S * rate or score[top] > 2 * direct
-        ):
-            add_jump(track, low, high, size)
-        else:
-            continue
-        changed = True
-    return changed
+        return [], 0.0
+    for back in range(1, len(likeness) - 1):
+        across[back:] = np.maximum(across[back:], likeness[back + 1 : back + 1 + AHEAD, :-back].max(axis=0))
+    usual = float(np.median(best[heard]))
+    cut = across < max(0.55 * usual, 4 * chance)
+    cut[[0, -1]] = False
+    for place in track.jumps:
+        cut[np.abs(track.centres - place).argmin()] = True
+    heard = heard[~cut[heard]]
+    return [
+        blocks for blocks in np.split(heard, np.flatnonzero(np.diff(np.cumsum(cut)[heard])) + 1) if len(blocks) > 1
+    ], usual
 
 
-def add_jump(track: Track, low: float, high: float, size: float) -> None:
-    """Puts a jump where, between two positions, the frames stop fitting the lag before it."""
-    evidence, span = track.evidence, REACH // 2 * track.block_frames
-    first, last = np.clip(
-        (np.array([low, high]) - evidence.size / 2) // evidence.hop, track.frames.start, track.frames.stop
-    ).astype(int)
-    jumped = float(track.jumped(np.array((low + high) / 2)))
-    examples = (
-        track.fingerprints(range(max(first - span, track.frames.start), first), jumped),
-        track.fingerprints(range(last, min(last + span, track.frames.stop)), jumped + size),
+def _samples(prints: Fingerprints, blocks: Array) -> Array:
+    """A few fingerprints from these blocks, each averaged over neighbours."""
+    groups = np.array_split(blocks, -(-len(blocks) // 3))
+    return normalized(
+        np.array(
+            [
+                sum(prints.read(block, block + 1)[0] for block in group)
+                for group in groups[:: -(-len(groups) // SAMPLES_PER_END)]
+            ]
+        )
     )
-    fits = [
-        _frame_fits(track, range(first, last), lag, prints)
-        for lag, prints in zip((jumped, jumped + size), examples, strict=True)
-    ]
-    orphans = max(0, round(-size / evidence.hop))  # frames that the reference dropped fit neither
-    early, late = np.r_[0, np.cumsum(fits[0])], np.r_[np.cumsum(fits[1][::-1])[::-1], np.zeros(orphans + 1)]
-    frame = first + int((early + late[orphans:]).argmax())
-    place = float(np.clip(evidence.centres(np.array(frame - 0.5)), 1, evidence.samples - 1))
-    track.jumps[place] = track.jumps.get(place, 0) + size
 
 
-def _frame_fits(track: Track, frames: range, jumped: float, examples: Array) -> Array:
-    """How well each frame fits at this lag: with an example block, and with its neighbours."""
-    fits, apart = [np.zeros(0)], track.evidence.size // track.evidence.hop
-    for first, last in spans(frames.start, frames.stop, 256):
-        cross = normalized(track.cross(np.arange(first, last), jumped))
-        pairs = (cross[apart:] * cross[:-apart].conj()).sum(axis=1).real
-        own = np.pad(pairs, (apart, 0))[: len(cross)] + np.pad(pairs, (0, apart))[: len(cross)]
-        fits.append(own / 2 + (cross @ examples.conj().T).real.max(axis=1, initial=0))
-    return np.concatenate(fits)
+def _links(track: Track, prints: Fingerprints, segments: list[Array], least: float) -> list[Link]:
+    links, tails = [], list[Array]()
+    for late, blocks in enumerate(segments):
+        head = _samples(prints, blocks[:REACH])
+        direct = correlations(track, head, OVERSAMPLING).max(axis=1) ** 2 / len(track.evidence.bins)
+        for back, tail in enumerate(reversed(tails), 1):
+            scores = correlations(track, head[:, None] * tail.conj(), OVERSAMPLING)
+            own, other, top = np.unravel_index(scores.argmax(), scores.shape)
+            shift = (parabolic_peak(scores[own, other], int(top)) - scores.shape[-1] // 2) / OVERSAMPLING
+            if (likeness := float(scores[own, other, top])) > least:
+                links.append(Link(late - back, late, shift, likeness, likeness > 2 * direct[own]))
+        tails = [*tails[1 - EARLIER_SEGMENTS :], _samples(prints, blocks[-REACH:])]
+    return sorted(links, key=lambda link: -link.likeness)
+
+
+def _solve(links: list[Link], known: Array, rate: int) -> Array:
+    """The change to the jump at each cut, given the jumps `known` there so far."""
+    shifts, before, least = Shifts(len(known) + 1), np.r_[0, np.cumsum(known)], LEAST_JUMP_S * rate
+
+    def total(link: Link) -> float:
+        return abs(link.shift + before[link.late] - before[link.early])
+
+    for link in links:
+        if link.reverberant or total(link) < least:
+            shifts.tie(link.early, link.late, link.shift)
+    while True:  # two cuts that would both be free of a jump settle how their groups lie
+        groups, needs = shifts.group, np.diff(shifts.values) + known
+        votes = {
+            cut: (min(one, other), max(one, other), round(needs[cut] * np.sign(other - one) / least))
+            for cut, (one, other) in enumerate(zip(groups[:-1], groups[1:], strict=True))
+            if one != other
+        }
+        tally = Counter(votes.values())
+        cut = max(votes, key=lambda cut: tally[votes[cut]], default=None)
+        if cut is None or tally[votes[cut]] < 2:
+            break
+        shifts.tie(cut, cut + 1, -known[cut])
+    for link in links:
+        if link.late == link.early + 1 and total(link) > BEYOND_SEATS_S * rate:
+            shifts.tie(link.early, link.late, link.shift)
+    for cut in np.argsort(np.abs(known), kind="stable"):
+        shifts.tie(cut, cut + 1, 0)
+    return np.diff(shifts.values)
+
+
+def find_jumps(track: Track, prints: Fingerprints) -> bool:
+    """Adds, corrects and removes jumps. True if that moved any block by more than a few samples."""
+    segments, usual = _segments(track, prints)
+    if len(segments) < 2:
+        return False
+    least = LEAST_JUMP_S * track.evidence.rate
+    cuts = [track.centres[[early[-1], late[0]]] for early, late in zip(segments, segments[1:], strict=False)]
+    places = [[place for place in track.jumps if low < place < high] for low, high in cuts]
+    known = np.array([sum(track.jumps[place] for place in here) for here in places], float)
+    links = _links(track, prints, segments, max(0.7 * usual, 5.5 * prints.chance))
+    changes = _solve(links, known, track.evidence.rate)
+    for (low, high), here, size in zip(cuts, places, known + changes, strict=True):
+        for place in here:
+            del track.jumps[place]
+        if abs(size) >= least:
+            add_jump(track, low - track.spacing / 2, high + track.spacing / 2, size)
+        elif here or high - low > LONG_PAUSE_BLOCKS * track.spacing:  # the clock wandered while no one spoke
+            track.lags = track.lags + np.interp(track.centres, [low, high], [0, size])
+    return bool((np.abs(changes) >= least).any())

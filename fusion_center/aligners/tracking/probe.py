@@ -12,7 +12,6 @@ from wasn_dsp.correlation import fft_size, highest_peaks, overlap_sums, paraboli
 from wasn_dsp.framing import excerpt
 from wasn_dsp.stft import power
 
-MOST_BINS = 500
 SKEW_REACH = 320e-6  # that one reading of the reference's bins serves
 ALL_SKEWS = sorted(np.linspace(-1, 1, 9) * (MAX_SKEW_PPM * 1e-6 - SKEW_REACH / 4), key=abs)
 LEAST_SURPRISE = 25  # nats against chance
@@ -57,10 +56,10 @@ class Envelopes:
 
 
 class Stretch:
-    def __init__(self, evidence: Evidence, start: int, length: int) -> None:
+    def __init__(self, evidence: Evidence, start: int, length: int, columns: slice) -> None:
         self.start, self.stop, self.centre = start, start + length, start + length / 2
         self._evidence, self._step = evidence, evidence.envelope_hop
-        self._columns = slice(None, None, -(-len(evidence.bins) // MOST_BINS))
+        self._columns = columns
         first = -(-start // evidence.hop)
         # Frames that do not overlap, so that chance agreement is known.
         self._frames = np.arange(first, (self.stop - evidence.size) // evidence.hop + 1, evidence.size // evidence.hop)

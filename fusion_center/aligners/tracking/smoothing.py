@@ -4,6 +4,8 @@ Different seats have unlike fingerprints and so say nothing, which is why a chan
 All pairs within reach, and a prior on how clocks wander, make one banded least-squares problem.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import solveh_banded
 
@@ -13,7 +15,10 @@ from wasn_dsp.framing import spans
 
 WANDER_PER_ROOT_S = 0.14e-6  # of the skew, as a random walk
 TAILS = 4.0  # degrees of freedom of that prior: now and then a clock does change speed at once
-SHARPNESS = 2
+SHARPNESS = 1.5
+NO_WANDER_COST = 5  # chi-squared that a constant skew may lose against a wandering one, and still win
+WIDEST_BEND = 8
+SIGNS = np.array([1, -1, -1, 1])
 TILE = 128
 
 
@@ -32,9 +37,35 @@ def compare_pairs(track: Track, prints: Fingerprints, reach: int) -> tuple[Array
     return bands[0], bands[1], bands[2]
 
 
-def chance_likeness(track: Track) -> float:
-    """The standard deviation of the likeness of unrelated blocks. Neighbouring bins are not independent."""
-    return float(1 / np.sqrt(2 * min(len(track.evidence.bins), track.evidence.size / 16)))
+class PairEquations:
+    """What the pairs say about a step that is added to the lags: the cost stepᵀ·L·step - 2·pullᵀ·step."""
+
+    def __init__(self, track: Track, prints: Fingerprints, reach: int) -> None:
+        likeness, slope, curvature = compare_pairs(track, prints, reach)
+        weight = np.maximum(likeness, 0) ** SHARPNESS + 1e-12
+        weight[1] *= 0.3  # neighbours share a frame's worth of noise
+        self._stiffness = weight * np.maximum(likeness, 0)  # one pair's curvature is too noisy, so all share a ratio
+        self._stiffness *= max((weight * curvature).sum() / (self._stiffness.sum() + 1e-20), 0.02)
+        self._degree = self._stiffness.sum(axis=0) + _as_later(self._stiffness)
+        self.pull = _as_later(weight * slope) - (weight * slope).sum(axis=0)
+        self.bands = np.zeros((max(reach, WIDEST_BEND) + 1, len(self.pull)))
+        self.bands[: reach + 1] = -self._stiffness
+        self.bands[0] = self._degree + 1e-9 * self._degree.max() + 1e-15
+
+    def times(self, step: Array) -> Array:
+        later = np.lib.stride_tricks.sliding_window_view(np.pad(step, (0, len(self._stiffness) - 1)), len(step))
+        return self._degree * step - _as_later(self._stiffness * step) - (self._stiffness * later).sum(axis=0)
+
+    def cost(self, step: Array) -> float:
+        return float(step @ (self.times(step) - 2 * self.pull))
+
+    def noise(self, step: Array) -> float:
+        """The variance of a block's lag, per unit of degree. A swaying talker's errors persist, and count less."""
+        heard = self._degree >= 0.05 * np.quantile(self._degree, 0.9)
+        errors = (self.pull - self.times(step))[heard] / np.sqrt(self._degree[heard] + 1e-15)
+        power = float(errors @ errors) + 1e-12
+        persistence = float(np.clip(errors[1:] @ errors[:-1] / power, 0, 0.8))
+        return power / max(len(errors) - 2, 1) * (1 + persistence) / (1 - persistence)
 
 
 def _as_later(band: Array) -> Array:
@@ -45,63 +76,52 @@ def _as_later(band: Array) -> Array:
     return total
 
 
-def smooth(track: Track, prints: Fingerprints, reach: int) -> None:
-    """One Gauss-Newton step."""
-    count = len(track.lags)
-    reach = min(reach, count - 1)
-    likeness, slope, curvature = compare_pairs(track, prints, reach)
-    weight = np.maximum(likeness, 0) ** SHARPNESS * (curvature > 0)
-    weight[1] *= 0.3  # neighbours share a frame's worth of noise
-    stiffness = weight * np.maximum(curvature, 0.3 * likeness * float(np.mean(track.evidence.omega**2)))
-    degree, pull = (
-        stiffness.sum(axis=0) + _as_later(stiffness),
-        _as_later(weight * slope) - (weight * slope).sum(axis=0),
-    )
-    if not degree.any():
-        return
-    data = np.zeros((max(reach, 8) + 1, count))
-    data[: reach + 1], data[0] = -stiffness, degree + 1e-9 * degree.max()
+def _solve(pairs: PairEquations, lags: Array, bends: Array, strength: Array) -> Array:
+    """The best step, with a price on each bend: the four blocks whose two slopes are compared."""
+    system, target = pairs.bands.copy(), pairs.pull.copy()
+    strength = np.minimum(strength, 1e9 * system[0].max())  # keeps the system within double precision
+    for row in range(4):
+        np.add.at(target, bends[:, row], -strength * (lags[bends] @ SIGNS) * SIGNS[row])
+        for column in range(4):
+            lower = bends[:, row] >= bends[:, column]
+            place = bends[lower, row] - bends[lower, column], bends[lower, column]
+            np.add.at(system, place, strength[lower] * SIGNS[row] * SIGNS[column])
+    system[0] *= 1 + 1e-13
+    return solveh_banded(system[: len(lags)], target, lower=True)
 
-    # The prior compares each slope with the next one that no jump interrupts.
+
+class Step(NamedTuple):
+    moved: float  # the most that blocks within reach moved against each other
+    skew_error: float  # the standard error of a constant skew
+
+
+def smooth(track: Track, prints: Fingerprints, reach: int) -> Step:
+    """One Gauss-Newton step."""
+    count, lags = len(track.lags), track.lags
+    reach = min(reach, count - 1)
+    pairs = PairEquations(track, prints, reach)
     broken = np.diff(np.searchsorted(sorted(track.jumps), track.centres, "right")) > 0
     whole = np.flatnonzero(~broken)
-    near = np.diff(whole) < 8
-    points, signs = np.c_[whole[:-1], whole[:-1] + 1, whole[1:], whole[1:] + 1][near], np.array([1, -1, -1, 1])
-    wander = WANDER_PER_ROOT_S * np.sqrt(track.spacing / track.evidence.rate) * track.spacing
-    bends, step = track.lags[points] @ signs, np.zeros(count)
+    bends = np.c_[whole[:-1], whole[:-1] + 1, whole[1:], whole[1:] + 1][np.diff(whole) < WIDEST_BEND]
+    wander, step = WANDER_PER_ROOT_S * np.sqrt(track.spacing / track.evidence.rate) * track.spacing, np.zeros(count)
     for _ in range(4):
-        left = pull - degree * step + _as_later(stiffness * step) + _with_later(stiffness, step)
-        strength = _noise(left, degree) * (TAILS + 1) / (TAILS * wander**2 + (bends + step[points] @ signs) ** 2)
-        system, target = data.copy(), pull.copy()
-        for row in range(4):
-            np.add.at(target, points[:, row], -strength * bends * signs[row])
-            for column in range(4):
-                lower = points[:, row] >= points[:, column]
-                place = points[lower, row] - points[lower, column], points[lower, column]
-                np.add.at(system, place, strength[lower] * signs[row] * signs[column])
-        system[0] *= 1 + 1e-12
-        step = solveh_banded(system[:count], target, lower=True)
+        noise = pairs.noise(step)
+        step = _solve(
+            pairs, lags, bends, noise * (TAILS + 1) / (TAILS * wander**2 + ((lags + step)[bends] @ SIGNS) ** 2)
+        )
+    steady = _solve(pairs, lags, bends, np.full(len(bends), noise * (30 / wander) ** 2))
+    if reach >= count - 1 and pairs.cost(steady) - pairs.cost(step) < NO_WANDER_COST * noise:
+        step = steady
 
-    slopes = np.diff(track.lags + step)
+    slopes = np.diff(lags + step)
     if broken.any() and len(whole):  # what a broken slope has beyond its neighbours' belongs to the jump
         excess = np.where(broken, slopes - np.interp(np.arange(count - 1), whole, slopes[whole]), 0)
         for block in np.flatnonzero(broken):
             track.jumps[min(place for place in track.jumps if place > track.centres[block])] += excess[block]
         slopes -= excess
-    track.lags = track.lags[0] + step[0] + np.r_[0, np.cumsum(slopes)]
-
-
-def _with_later(band: Array, values: Array) -> Array:
-    later = np.lib.stride_tricks.sliding_window_view(np.pad(values, (0, len(band) - 1)), len(values))
-    return (band * later).sum(axis=0)
-
-
-def _noise(residual: Array, degree: Array) -> float:
-    """The variance of a block's lag, per unit of degree. A swaying talker's errors persist, and count less."""
-    heard = degree > 0.05 * np.quantile(degree, 0.9)
-    if not heard.any():
-        heard = degree > 0
-    errors = residual[heard] / np.sqrt(degree[heard])
-    power = float(errors @ errors) + 1e-12
-    persistence = float(np.clip(errors[1:] @ errors[:-1] / power, 0, 0.8))
-    return power / len(errors) * (1 + persistence) / (1 - persistence)
+    track.lags = lags[0] + step[0] + np.r_[0, np.cumsum(slopes)]
+    ramp = track.centres - track.centres.mean()
+    return Step(
+        float(np.abs(step[reach:] - step[:-reach]).max()),
+        float(np.sqrt(noise / (abs(ramp @ pairs.times(ramp)) + 1e-20))),
+    )

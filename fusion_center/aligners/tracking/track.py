@@ -8,7 +8,7 @@ from fusion_center.aligners.tracking.evidence import Evidence
 from protocol.tape import Tape
 from wasn_dsp import Array
 from wasn_dsp.framing import spans
-from wasn_dsp.stft import phasor
+from wasn_dsp.stft import phasor, power
 from wasn_dsp.time_map import TimeMap
 
 FRAMES_AT_ONCE = 64
@@ -77,33 +77,43 @@ class Track:
         return TimeMap.joined(pieces)
 
 
+def correlations(track: Track, cross: Array, oversampling: int) -> Array:
+    """Cross-spectra (..., bins) as functions of the lag, with lag 0 in the middle."""
+    size = oversampling * track.evidence.size
+    spectrum = np.zeros((*cross.shape[:-1], size // 2 + 1), np.complex64)
+    spectrum[..., track.evidence.bins] = cross.conj() * (1 - 2 * (track.evidence.bins % 2)).astype(np.float32)
+    return np.fft.irfft(spectrum) * np.float32(size / 2)
+
+
 def normalized(rows: Array) -> Array:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20)
 
 
 class Fingerprints:
-    """Those of all blocks, kept on a tape and turned to follow later changes of the track."""
+    """Those of all blocks, kept on a tape. They are turned to follow later changes of the track, and weighted
+    towards the frequencies at which blocks agree at all.
+    """
 
     def __init__(self, track: Track) -> None:
-        self._track, self._made_at = track, self._lags(track)
-        parts = spans(track.frames.start, track.frames.stop, 64 * track.block_frames)
-        self._tape = Tape.of(
-            (track.fingerprints(range(*part)) for part in parts), len(track.evidence.bins), dtype=np.complex64
-        )
+        self._track, self._made_at, bins = track, self._lags(track), len(track.evidence.bins)
+        self._tape, agreement, energy = Tape(bins, dtype=np.complex64), np.zeros(bins), np.full(bins, 1e-20)
+        for part in spans(track.frames.start, track.frames.stop, 64 * track.block_frames):
+            self._tape.append(rows := track.fingerprints(range(*part)))
+            agreement += sum((rows[apart:] * rows[:-apart].conj()).real.sum(axis=0) for apart in (1, 2, 3))
+            energy += power(rows).sum(axis=0)
+        band = np.hanning(max(bins // 3, 24) | 1)
+        agreement, energy = (np.convolve(values, band)[len(band) // 2 :][:bins] for values in (agreement, energy))
+        coherence = np.maximum(agreement / energy, 0)
+        self._weights = np.sqrt(np.minimum(coherence / (0.6 * coherence.max() + 1e-20), 1) + 0.01).astype(np.float32)
+        share = energy * self._weights**2
+        # The spread of the likeness of unrelated blocks. Neighbouring bins are not independent.
+        self.chance = float(np.sqrt(share @ share / 2 * max(1, 8 * bins / track.evidence.size)) / share.sum())
 
     @staticmethod
     def _lags(track: Track) -> Array:
         return track.lags + track.jumped(track.centres)
 
-    @property
-    def changes(self) -> Array:
-        return self._lags(self._track) - self._made_at
-
     def read(self, start: int, stop: int) -> Array:
-        return self._tape.read(start, stop) * phasor(
-            np.outer(-self.changes[start:stop].astype(np.float32), self._track.evidence.omega)
-        )
-
-    def pick(self, blocks: Array) -> Array:
-        turns = phasor(np.outer(-self.changes[blocks], self._track.evidence.omega))
-        return np.concatenate([self._tape.read(block, block + 1) for block in blocks]) * turns
+        changes = (self._lags(self._track) - self._made_at)[start:stop].astype(np.float32)
+        turns = phasor(np.outer(-changes, self._track.evidence.omega))
+        return normalized(self._tape.read(start, stop) * self._weights) * turns
