@@ -1,0 +1,3 @@
+from wasn.cli import main
+
+main()

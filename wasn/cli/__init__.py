@@ -1,0 +1,39 @@
+"""The `wasn` command. Commands import their work when called, so that help is instant."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from protocol.errors import WasnError
+from wasn.cli import catalog, experiments, jobs, roles
+
+app = typer.Typer(
+    help="Simulates wireless acoustic sensor networks, and synchronizes and separates real recordings.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    *(jobs.run, jobs.align, jobs.sync, jobs.separate, jobs.replay),
+    *(experiments.compare, experiments.sweep),
+    *(roles.node, roles.fusion_center, roles.keys),
+    catalog.init,
+):
+    app.command()(command)
+app.command("list")(catalog.list_all)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))  # unwinds, which ends the children
+    try:
+        app(prog_name="wasn")
+    except (WasnError, OSError, MemoryError) as error:
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        print("wasn:", " ".join((message or "out of memory").splitlines()), file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 2 if isinstance(error, FileNotFoundError) else 1))

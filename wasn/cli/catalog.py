@@ -1,0 +1,58 @@
+"""The commands that show what there is."""
+
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Annotated, get_type_hints
+
+import typer
+
+from protocol.errors import BadInput, unknown
+from wasn.cli import options as o
+
+
+def list_all(
+    section: Annotated[str | None, typer.Argument(metavar="[scenarios|aligners|separators|codecs|faults]")] = None,
+    plugins: o.Plugins = None,
+) -> None:
+    """Show scenarios, methods and faults with their settings."""
+    from protocol.aligners import ALIGNERS
+    from protocol.codecs import CODECS
+    from protocol.faults import FAULTS
+    from protocol.plugins import load_installed_plugins, load_plugins, read_plugins
+    from protocol.separators import SEPARATORS
+    from scenarios.loading import bundled_names, load_scenario
+
+    load_plugins(read_plugins(plugins or []))
+    load_installed_plugins()
+    registries = {"aligners": ALIGNERS, "separators": SEPARATORS, "codecs": CODECS, "faults": FAULTS}
+    sections = {"scenarios": [f"  {name:<16}{load_scenario(name).about}" for name in bundled_names()]}
+    for title, registry in registries.items():
+        sections[title] = [line for kind in registry.kinds.values() for line in _describe(kind)]  # type: ignore[attr-defined]
+    if section and section not in sections:
+        raise unknown("section", section, sections)
+    print("\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if section in (None, title)))
+
+
+def _describe(kind: type) -> list[str]:
+    from protocol.settings import Settings, choices
+
+    assert issubclass(kind, Settings)
+    lines, hints = [f"  {kind.name:<16}{kind.about()}"], get_type_hints(kind)
+    for spec in fields(kind):
+        default = "(required)" if spec.default is MISSING else "" if spec.default is None else spec.default
+        allowed = f" ({', '.join(choices(hints[spec.name]))})" if choices(hints[spec.name]) else ""
+        lines.append(f"{'':<20}{f'{spec.name}={default}':<18} {spec.metadata.get('about', '')}{allowed}")
+    return lines
+
+
+def init(
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("scenario.toml"),
+    start: Annotated[str, typer.Option("--from", metavar="NAME", help="The bundled scenario to copy.")] = "meeting",
+) -> None:
+    """Write a commented scenario to start from."""
+    from scenarios.loading import locate
+
+    if file.exists():
+        raise BadInput(f"{file} exists already; name a new file")
+    file.write_bytes(locate(start).read_bytes())
+    print(f"Wrote {file}. Edit it, then: wasn run {file}")

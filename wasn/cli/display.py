@@ -1,0 +1,109 @@
+"""What the terminal shows. Every cell is `Text`, so that a user's names are never read as markup."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from wasn.drivers import OnEvent
+from wasn.report.tables import Rows, node_rows, quality_rows, timing_rows
+
+if TYPE_CHECKING:
+    from wasn import Result, SweepResult
+
+STYLES = {"locked": "green", "unlocked": "yellow", "lost": "red"}
+SHORT_HEADINGS = {
+    "methods.align": "method",
+    "alignment_bps": "align\nbit/s",
+    "alignment_wire_bps": "on the\nwire",
+    "audio_bps": "audio\nbit/s",
+    "node_cpu_percent": "node\nCPU %",
+    "alignment_cpu_s": "center\nCPU s",
+    "locked_share": "share\nlocked",
+    "timing_error_ms": "timing\nerror ms",
+    "skew_error_ppm": "skew\nerror ppm",
+    "sdr_improvement_db": "SDR\ngain dB",
+    "words_percent": "words\n%",
+}
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for number, heading in enumerate(rows[0]):
+        table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*(Text(_printable(cell), STYLES.get(cell, "")) for cell in row))
+    return table
+
+
+def show_table(rows: Rows) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 240
+    console.print(_table(rows), "")
+
+
+@contextmanager
+def watching() -> Iterator[OnEvent]:
+    """A progress bar on standard error, with the nodes' table above it at the real-time pace."""
+    console = Console(stderr=True)
+    progress = Progress(TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    tasks = [progress.add_task("starting", total=None)]
+
+    def on_event(event: dict[str, Any]) -> None:
+        if "address" in event:
+            event = {"stage": f"listening on {event['address']}"}
+        if "nodes" in event:
+            live.update(Group(_table(node_rows(event["nodes"])), progress))
+            event = {"stage": "receiving", "seconds": max(node["seconds"] for node in event["nodes"])}
+        if "stage" in event:
+            task = progress.tasks[0]
+            task.total, seconds = (1 if "done" in event else None), event.get("seconds")
+            progress.update(
+                tasks[0],
+                description=event["stage"] + (f" {seconds:.0f} s" if seconds else ""),
+                completed=min(event.get("done", 0), 0.999),
+            )
+
+    with Live(progress, console=console, transient=True, refresh_per_second=5, redirect_stdout=False) as live:
+        yield on_event
+
+
+def show_result(result: "Result") -> None:
+    report = result.report
+    for rows in (node_rows(report["nodes"]), timing_rows(report), quality_rows(report)):
+        if len(rows) > 1:
+            show_table(rows)
+    lines = [f"{fault['kind']} at {fault['node']}: {fault['response']}" for fault in report["faults"]]
+    if latency := report.get("live", {}).get("latency_s"):
+        lines.append(f"Live output ran {latency['median']:.1f} s behind, {latency['worst']:.1f} s at worst.")
+    lines += [f"{talker['file']}, as heard at {talker['node']}" for talker in report["talkers"]]
+    print(_printable("\n".join([*lines, report["verdict"], f"Results: {result.folder / 'report.html'}"])))
+
+
+def show_comparison(result: "SweepResult", scenario: str) -> None:
+    from wasn.experiments.summary import best_trade_offs, number
+
+    header, *rows = result.table()
+    measure = "sdr_improvement_db" if "sdr_improvement_db" in result.columns else "timing_error_ms"
+    best = best_trade_offs(result.summary, "bps_to_align", measure)
+    for row, group in zip(rows, result.summary, strict=True):
+        row[0] += " *" * (group in best)
+        for column, name in enumerate(header):
+            if name in group.measures and name.endswith(("_bps", "_share", "_cpu_s", "_cpu_percent")):
+                row[column] = number(group.measures[name].value)  # their intervals are in summary.csv
+    print(_printable(f"{scenario}; {result.summary[0].runs} seeds; per sending node; ± is the 95% interval\n"))
+    show_table([[SHORT_HEADINGS.get(name, name) for name in header], *rows])
+    print(
+        f"* No method does better in {SHORT_HEADINGS[measure].replace(chr(10), ' ')} on as few bits. Those with 0 use the audio, or are baselines."
+    )

@@ -1,0 +1,51 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+METHOD = "NAME[:KEY=VALUE,...]"
+
+Files = Annotated[list[Path], Argument(metavar="FILE...", help="One recording per node; the first is the reference.")]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="Results folder, new or empty. By default a new one in ./results.")
+]
+Align = Annotated[str | None, Option(metavar=METHOD, help="Alignment method; see `wasn list`.")]
+Separator = Annotated[
+    str | None, Option(metavar=METHOD, help="Separator; auto by default. In a scenario, none only aligns.")
+]
+Codec = Annotated[str | None, Option(metavar=METHOD, help="The audio channel: flac (default), pcm16 or opus:kbps=24.")]
+Talkers = Annotated[int | None, Option(metavar="N", help="How many talkers; counted if left out.")]
+MaxOffset = Annotated[float | None, Option(metavar="SECONDS", help="Bounds the offset search.")]
+RenderAt = Annotated[
+    str | None, Option(metavar="nearest|reference", help="Where each talker is heard; nearest by default.")
+]
+Faults = Annotated[
+    list[str] | None, Option("--fault", metavar="KIND:KEY=VALUE,...", help="Injects a fault; repeatable.")
+]
+Delivery = Annotated[
+    str | None, Option(metavar="reliable|best-effort", help="Whether lost frames are sent again; reliable by default.")
+]
+Pace = Annotated[
+    str | None, Option(metavar="fast|realtime", help="Simulated time (default), or real time with live output.")
+]
+Seed = Annotated[int | None, Option(metavar="N", help="Fixes the scene and the faults.")]
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="Silence after which a node counts as lost; 10 by default.")
+]
+Patience = Annotated[
+    float | None, Option(metavar="SECONDS", help="How long one end waits for the other; 60 by default.")
+]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", metavar="FILE", help="A file with your own methods; repeatable.")
+]
+Driver = Annotated[str | None, Option(metavar="processes|memory", help="Real processes (default), or all in one.")]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a scenario key; repeatable.")]
+Speech = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder of speech; by default the bundled synthetic voices.")
+]
+Seeds = Annotated[int | None, Option(metavar="N", help="Scenes per setting.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Local worker processes; by default one per core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Runs the cells on this Dask cluster.")]
+KeyFile = Annotated[Path, Option("--key", metavar="FILE", help="This role's file from `wasn keys`.")]

@@ -1,0 +1,53 @@
+"""Which alignment method for a bit budget: a sweep over the methods."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from protocol.aligners import ALIGNERS
+from protocol.errors import BadInput
+from protocol.plugins import load_installed_plugins, load_plugins, read_plugins
+from wasn.drivers import OnEvent
+from wasn.experiments.grid import load_grid
+from wasn.experiments.sweeping import SweepResult, run_grid
+
+MORE_SETTINGS = {
+    "sparse-phase": ["sparse-phase:bps=250", "sparse-phase:bps=500"],
+    "gcc-phat": ["gcc-phat:bits=8,decimation=1"],
+}
+QUICK_MEETING = {"duration_s": 10, "methods.count_talkers": False, "methods.render_at": "reference"}
+COLUMNS = ["alignment_bps", "alignment_wire_bps", "audio_bps", "node_cpu_percent", "alignment_cpu_s", "locked_share"]
+COLUMNS += ["timing_error_ms", "skew_error_ppm", "sdr_improvement_db", "words_percent"]
+
+
+def compare(
+    scenario: str | Path | None = None,
+    *,
+    align: Sequence[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    seeds: int = 3,
+    first_seed: int = 0,
+    speech: str | Path | None = None,
+    plugins: Iterable[str | Path] = (),
+    out: str | Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    on_event: OnEvent = lambda _: None,
+) -> SweepResult:
+    """Every alignment method, or those in `align`, on the same scenes: by default a meeting cut to 10 s."""
+    plugins = list(plugins)
+    load_plugins(read_plugins(plugins))
+    load_installed_plugins()
+    every = [method for name in ALIGNERS.kinds for method in (*MORE_SETTINGS.get(name, ()), name)]
+    definition = {
+        "scenario": str(scenario or "meeting"),
+        "set": ({} if scenario else QUICK_MEETING) | dict(set or {}),
+        "grid": {"methods.align": [align] if isinstance(align, str) else list(dict.fromkeys(align or every))},
+        "columns": COLUMNS,
+        "plot": {"x": "bps_to_align", "y": ["timing_error_ms", "skew_error_ppm", "sdr_improvement_db"]},
+    }
+    grid = load_grid(definition, {"speech": speech and str(speech), "seeds": seeds, "first_seed": first_seed}, plugins)
+    for cell in grid.cells:
+        if cell.error:
+            raise BadInput(cell.error)
+    return run_grid(grid, out, workers, scheduler, on_event)

@@ -1,0 +1,96 @@
+"""The single roles, for real hosts and containers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from protocol.errors import BadInput, unknown
+from protocol.faults import FUSION_CENTER, assign
+from protocol.job import PATIENCE_S, Job, Task
+from protocol.keys import Key, distinct, file_names, make_keys
+from protocol.limits import MAX_NODES
+from protocol.plugins import Plugins, load_plugins
+from protocol.setups import STDIN, CenterSetup, NodeSetup
+from protocol.sockets import Address
+
+if TYPE_CHECKING:
+    from wasn.results import Result
+
+SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
+
+
+def write_keys(names: list[str], folder: Path) -> list[Path]:
+    if len(names) > MAX_NODES or not all(names) or distinct(names) != names:
+        raise BadInput(f"node names must differ from each other and from {FUSION_CENTER!r}, and be at most {MAX_NODES}")
+    paths = {
+        name: folder / f"{safe}.key"
+        for name, safe in zip([FUSION_CENTER, *names], [FUSION_CENTER, *file_names(names)], strict=True)
+    }
+    for path in filter(Path.exists, paths.values()):
+        raise BadInput(f"{path} exists already; keys are never overwritten")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, key in make_keys(names).items():
+        key.save(paths[name])
+    return list(paths.values())
+
+
+def serve_node(
+    source: str,
+    key_file: Path,
+    center: str,
+    *,
+    pcm: tuple[int, int, str],
+    faults: list[str],
+    plugins: Plugins,
+    speech: Path | None = None,
+    seed: int | None = None,
+    patience_s: float = PATIENCE_S,
+) -> None:
+    """`source` is a file, `-` for PCM on standard input, or a scenario in which this node's name appears."""
+    from node.process import run_node
+
+    key, address = Key.load(key_file, for_center=False), Address.parse(center)
+    load_plugins(plugins)
+    own = [str(fault) for fault in assign(faults, ["", key.name])[key.name]]
+    suffix = Path(source).suffix
+    if source == STDIN or (suffix != ".toml" if suffix else Path(source).is_file()):
+        run_node(NodeSetup(key.name, source, None, own, 0, seed or 0, patience_s, pcm), key, address)
+        return
+    from tempfile import TemporaryDirectory
+
+    from scenarios.scene import Materials
+    from wasn.staging import Stage, prepare
+
+    scenario, job = prepare(
+        source, {} if seed is None else {"seed": seed}, {"faults": own, "patience_s": patience_s}, plugins
+    )
+    if key.name not in job.nodes:
+        raise unknown(f"node of {source}:", key.name, job.nodes)
+    with TemporaryDirectory(prefix="wasn-") as scratch:
+        plan = Stage(scenario, Materials.gather(scenario, speech), job).plan(Path(scratch), plugins)
+        run_node(plan.node_setups()[key.name], key, address)
+
+
+def serve_center(task: Task, key_file: Path, bind: str, options: Mapping[str, Any]) -> "Result":
+    """Waits for the key file's nodes and does the job. A folder left by a killed fusion center is resumed."""
+    from contextlib import nullcontext
+
+    from fusion_center.process import run_center
+    from fusion_center.spool import FILE_NAME, Spool
+    from wasn.api import Request
+    from wasn.results import results_folder
+
+    key, address, request = Key.load(key_file, for_center=True), Address.parse(bind), Request(options)
+    job, out = Job(task, list(key.peers), **request.job).resolved(request.plugins), Path(request.out)
+    resuming = (out / FILE_NAME).exists() and not (out / "report.json").exists()
+    if resuming:
+        with Spool(out) as spool:
+            if spool.job != job:
+                raise BadInput(
+                    f"{out} holds an unfinished run with other settings; repeat those, or choose a new folder"
+                )
+    with nullcontext(out) if resuming else results_folder(out) as folder:
+        report = run_center(CenterSetup(job, str(folder)), key, address, request.on_event, SimpleQueue())
+        request.given |= {"key": key_file, "bind": bind}
+        return request.result(report, job, folder, ["fusion-center", task])
