@@ -44,7 +44,7 @@ class Capture:
         self._microphone_faults = only(MicrophoneFault, faults)
         self._skipped = round(lives(faults)[setup.life].start_s * self.rate)
         self._simulated, self._clock = clock is not None, clock
-        if only(Drop, faults) or only(SkewStep, faults):
+        if any(isinstance(fault, Drop | SkewStep) for fault in faults):
             faulty = faulty_clock(faults, clock.node_s[-1] if clock else MAX_DURATION_S)
             self._clock = faulty.then(clock) if clock else faulty
 

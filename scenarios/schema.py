@@ -75,12 +75,12 @@ Seconds = Annotated[Range, within(0, MAX_SIMULATED_S)]
 class Room(Table):
     size_m: tuple[Side, Side, Side] = (Range(min=5, max=8), Range(min=5, max=8), Range(min=2.6, max=3.2))
     rt60_s: Annotated[Range, within(0, 3)] = Range(min=0.2, max=0.5)
-    reflection: float | None = Field(None, ge=0, lt=1)  # of amplitude; replaces rt60_s
+    reflection: float | None = Field(default=None, ge=0, lt=1)  # of amplitude; replaces rt60_s
     impulse_responses: list[str] = []  # a file per talker, a channel per microphone; replaces the geometry
 
 
 class Talkers(Table):
-    count: int = Field(3, ge=1, le=MAX_TALKERS)
+    count: int = Field(default=3, ge=1, le=MAX_TALKERS)
     layout: Literal["table", "near-first-node", "near-own-node", "anywhere"] = "table"
     distance_m: Metres = Range(min=1.2, max=2.0)
     height_m: Metres = Range(min=1.1, max=1.4)
@@ -89,12 +89,12 @@ class Talkers(Table):
     activity: Literal["together", "turns"] = "together"
     turn_s: Annotated[Range, within(0.5, 600)] = Range(min=4, max=12)
     pause_s: Annotated[Range, within(-0.4, 600)] = Range(min=0.2, max=1.5)
-    sway_m: float = Field(0, ge=0, le=0.3)
-    walking: int = Field(0, ge=0, le=MAX_TALKERS)
+    sway_m: float = Field(default=0, ge=0, le=0.3)
+    walking: int = Field(default=0, ge=0, le=MAX_TALKERS)
 
 
 class Nodes(Table):
-    count: int = Field(3, ge=1, le=MAX_NODES)
+    count: int = Field(default=3, ge=1, le=MAX_NODES)
     names: list[Annotated[str, Field(min_length=1, max_length=100)]] = []
     microphones: Annotated[list[Annotated[int, Field(ge=1, le=MAX_MICROPHONES)]], OneOrEach] = [2]
     spacing_m: Annotated[Range, within(0.005, 2)] = Range(min=0.08, max=0.15)
@@ -103,8 +103,8 @@ class Nodes(Table):
     height_m: Metres = exactly(0.75)
     positions_m: list[Point] = []
     directivity: PatternName = "omni"
-    directivity_table: list[tuple[float, float, float, float]] = Field([], max_length=16)  # Hz, s, R, G
-    angle_deg: float = Field(0, ge=0, le=180)
+    directivity_table: list[tuple[float, float, float, float]] = Field(default=[], max_length=16)  # Hz, s, R, G
+    angle_deg: float = Field(default=0, ge=0, le=180)
 
 
 class Noise(Table):
@@ -121,8 +121,8 @@ class Clocks(Table):
     skew_ppm: Annotated[list[Annotated[Range, within(-MAX_SKEW_PPM, MAX_SKEW_PPM)]], OneOrEach] = [
         Range(min=-100, max=100)
     ]
-    wander_ppm: float = Field(0, ge=0, le=5)
-    drops: int = Field(0, ge=0, le=1000)
+    wander_ppm: float = Field(default=0, ge=0, le=5)
+    drops: int = Field(default=0, ge=0, le=1000)
     drop_ms: Annotated[Range, within(0.01, 100_000)] = Range(min=10, max=250)
 
 
@@ -131,7 +131,7 @@ class Methods(Table):
     separator: Spec = "auto"  # "none" only aligns
     codec: Spec = "flac"
     count_talkers: bool = True  # false tells the separator how many there are, as the papers do
-    max_offset_s: float | None = Field(None, gt=0)
+    max_offset_s: float | None = Field(default=None, gt=0)
     render_at: RenderAt = "nearest"
     delivery: Delivery = "reliable"
 
@@ -139,9 +139,9 @@ class Methods(Table):
 class Scenario(Table):
     format: Literal[1] = 1
     about: str = ""
-    seed: int = Field(0, ge=0, lt=2**63)
-    rate: int = Field(16000, ge=8000, le=48000)
-    duration_s: float = Field(20, ge=0.5, le=MAX_SIMULATED_S)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    rate: int = Field(default=16000, ge=8000, le=48000)
+    duration_s: float = Field(default=20, ge=0.5, le=MAX_SIMULATED_S)
     room: Room = Room()
     talkers: Talkers = Talkers()
     nodes: Nodes = Nodes()

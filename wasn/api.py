@@ -82,7 +82,7 @@ def _on_recordings(task: Task, recordings: Recordings, rate: int | None, request
         job = Job(task, list(sources), **request.job).resolved(request.plugins)
         inputs = [f"<{name}>" if path.parent == Path(scratch) else str(path) for name, path in sources.items()]
         arrays = any(path.parent == Path(scratch) for path in sources.values())
-        driver = request.driver or ("memory" if arrays and job.pace == "fast" else "processes")
+        driver: Driver = request.driver or ("memory" if arrays and job.pace == "fast" else "processes")
         with results_folder(request.out) as folder:
             report = drive(driver, Plan(job, list(sources.values()), None, request.plugins), folder, request.on_event)
             return request.result(report, job, folder, [task, *inputs], inputs=inputs)

@@ -19,7 +19,7 @@ from wasn_dsp import Array
 from wasn_dsp.line_mixture import LineMixture, directions, softmax
 from wasn_dsp.stft import istft, power, stft
 
-START_ITERATIONS = 10
+START_ITERATIONS = 20
 
 
 def fuse(local: list[Array], prior: Array) -> Array:

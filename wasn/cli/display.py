@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -79,7 +80,7 @@ def watching() -> Iterator[OnEvent]:
         yield on_event
 
 
-def show_result(result: "Result") -> None:
+def show_result(result: "Result", folder: Path | None = None) -> None:
     report = result.report
     for rows in (node_rows(report["nodes"]), timing_rows(report), quality_rows(report)):
         if len(rows) > 1:
@@ -88,7 +89,7 @@ def show_result(result: "Result") -> None:
     if latency := report.get("live", {}).get("latency_s"):
         lines.append(f"Live output ran {latency['median']:.1f} s behind, {latency['worst']:.1f} s at worst.")
     lines += [f"{talker['file']}, as heard at {talker['node']}" for talker in report["talkers"]]
-    print(_printable("\n".join([*lines, report["verdict"], f"Results: {result.folder / 'report.html'}"])))
+    print(_printable("\n".join([*lines, report["verdict"], f"Results: {(folder or result.folder) / 'report.html'}"])))
 
 
 def show_comparison(result: "SweepResult", scenario: str) -> None:
@@ -104,6 +105,5 @@ def show_comparison(result: "SweepResult", scenario: str) -> None:
                 row[column] = number(group.measures[name].value)  # their intervals are in summary.csv
     print(_printable(f"{scenario}; {result.summary[0].runs} seeds; per sending node; ± is the 95% interval\n"))
     show_table([[SHORT_HEADINGS.get(name, name) for name in header], *rows])
-    print(
-        f"* No method does better in {SHORT_HEADINGS[measure].replace(chr(10), ' ')} on as few bits. Those with 0 use the audio, or are baselines."
-    )
+    print(f"* Best trade-offs: none has a better {' '.join(SHORT_HEADINGS[measure].split()[:2])} on as few bits.")
+    print("  Methods with 0 align bit/s work on the audio and are charged for it, or are baselines.")

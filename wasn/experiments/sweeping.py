@@ -134,7 +134,7 @@ def _write_tables(result: SweepResult, measured: list[str]) -> None:
         for name in measured
         if name in group.measures
     ]
-    tables = {
+    tables: dict[str, list[list[Any]]] = {
         "results.csv": [list(result.rows[0]), *(list(row.values()) for row in result.rows)],
         "summary.csv": [[*result.summary[0].parameters, "runs", "failed", "measure", *statistics], *summary],
     }

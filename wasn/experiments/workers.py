@@ -79,6 +79,7 @@ def run_cells(grid: Grid, cells: list[Cell], pool: Pool, width: int) -> Iterator
         while len(running) < width + 1 and (rooms or ready):
             if ready and (len(ready) > width or not rooms):
                 cell, materials = ready.popleft()
+                assert cell.scenario
                 running[pool().submit(run_cell, cell.scenario, materials, grid.plugins, grid.definition.stoi)] = [cell]
                 continue
             group = rooms.popleft()
@@ -91,7 +92,7 @@ def run_cells(grid: Grid, cells: list[Cell], pool: Pool, width: int) -> Iterator
                 yield from ((cell, failure(error)) for cell in group)
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             group = running.pop(future)
-            result = failure(error) if (error := future.exception()) else future.result()
+            result = failure(crash) if (crash := future.exception()) else future.result()
             if isinstance(result, Materials):
                 ready += [(cell, result) for cell in group]
             else:

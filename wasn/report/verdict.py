@@ -60,10 +60,8 @@ def _response(fault: Fault, node: dict[str, Any], report: Report) -> str:
         facts.append(f"its time map has {counted(len(time_map.pieces()) - 1, 'jump')}")
     elif isinstance(fault, SkewStep) and node["skew_ppm"] is not None:
         facts.append(f"its mean skew is {node['skew_ppm']:+.1f} ppm")
-    elif len(node["takes"]) > 1:
-        facts.append(
-            f"{sum(take['start_s'] is not None for take in node['takes'])} of its {len(node['takes'])} takes were placed"
-        )
+    elif len(takes := node["takes"]) > 1:
+        facts.append(f"{sum(take['start_s'] is not None for take in takes)} of its {len(takes)} takes were placed")
     facts.append(f"{node['seconds']:.1f} s received, and the node ended {node['state']}")
     if node is report["nodes"][0] and node["state"] == "lost":
         anchors = {take["through"] for other in report["nodes"] for take in other["takes"]} | {

@@ -126,33 +126,29 @@ class Search:
                 index += step
 
     def _pieces(self) -> list[list[Match]]:
+        def slip(one: Match, other: Match) -> float:
+            return min(abs(one.lag_at(other.centre) - other.lag), abs(other.lag_at(one.centre) - one.lag))
+
         pieces: list[list[Match]] = []
         for _, match in sorted(self._matches.items()):
-            last = pieces[-1][-1] if pieces else None
-            slips = (
-                [abs(one.lag_at(other.centre) - other.lag) for one, other in ((last, match), (match, last))]
-                if last
-                else [np.inf]
-            )
-            if min(slips) > 0.75 * LEAST_JUMP_S * self._evidence.rate:
+            if not pieces or slip(pieces[-1][-1], match) > 0.75 * LEAST_JUMP_S * self._evidence.rate:
                 pieces.append([])
             pieces[-1].append(match)
         return pieces
 
     def _consistent(self, pieces: list[list[Match]]) -> list[list[Match]]:
         """Time runs one way. A piece that goes back over another is a repeat, and a strong one spoils all."""
+        span = len(self._evidence.reference)
+        # A stretch that holds a jump has its centre on either side, so pieces may seem to step back a little.
+        least_advance = -0.4 * self.length if span > 2 * self.length else 0.1 * span
 
         def weight(piece: list[Match]) -> float:
             return sum(match.surprise for match in piece)
 
         def clash(one: list[Match], other: list[Match]) -> bool:
             early, late = sorted((one, other), key=lambda piece: piece[0].centre)
-            ends = np.clip(
-                [early[-1].centre + early[-1].lag, late[0].centre + late[0].lag], 0, len(self._evidence.reference)
-            )
-            return ends[1] - ends[0] < min(0.1 * len(self._evidence.reference), self.length) - self.length * (
-                len(self._evidence.reference) > 2 * self.length
-            )
+            left, resumed = np.clip([early[-1].centre + early[-1].lag, late[0].centre + late[0].lag], 0, span)
+            return resumed - left < least_advance
 
         kept: list[list[Match]] = []
         for piece in sorted(pieces, key=weight, reverse=True):

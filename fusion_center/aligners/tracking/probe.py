@@ -33,7 +33,7 @@ class Match:
     def slope(self) -> float:
         return 1 / (1 + self.skew) - 1
 
-    def lag_at(self, position: Array | float) -> Array | float:
+    def lag_at(self, position: float) -> float:
         return self.lag + self.slope * (position - self.centre)
 
 
@@ -44,7 +44,7 @@ class Envelopes:
         self._length, self._size = len(reference) + steps - 1, fft_size(len(reference) + steps)
         self._spectrum = np.fft.rfft(reference.T, self._size, norm="ortho")
         self._energy = overlap_sums((reference**2).sum(axis=1), steps)
-        self._heard = overlap_sums(reference.any(axis=1), steps)
+        self._heard = overlap_sums(np.any(reference, axis=1), steps)
         self._reference_steps = len(reference)
 
     def scores(self, part: Array) -> Array:

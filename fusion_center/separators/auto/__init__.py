@@ -39,11 +39,11 @@ class Survey:
 
     def census(self, talkers: int | None) -> tuple[Census, Array, Array]:
         """The census, the channels that it used, and the surveyed samples that it used."""
-        heard = self.present.any(axis=1)
+        heard = np.any(self.present, axis=1)
         channels = best_array(self.present, heard, most=MOST_CHANNELS, time_weight=2)
         channels = np.sort(self.spread(channels)[:MOST_CHANNELS])
         signal = self.read(channels) / self.levels[channels]
-        together = samples_of(self.present[:, channels].all(axis=1), self._timeline.rate, len(signal))
+        together = samples_of(np.all(self.present[:, channels], axis=1), self._timeline.rate, len(signal))
         return take_census(signal[together], self._timeline.rate, talkers), channels, together
 
     def first_live_channels(self) -> Array:

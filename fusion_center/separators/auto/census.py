@@ -51,7 +51,7 @@ class Activity:
         reads = [
             [np.interp(centres + part * size, self.centres, row) for row in self.shares] for part in (-0.2, 0, 0.2)
         ]
-        return np.mean(reads, axis=0, dtype=np.float32)
+        return np.array(reads, np.float32).mean(axis=0)
 
     def heard(self) -> Array:
         """Which talkers lead in at least a few frames."""

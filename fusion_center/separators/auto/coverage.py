@@ -47,9 +47,12 @@ class BlockSeparator:
             np.zeros((len(signal), 1), np.float32),
         )
         done = np.zeros(len(present), bool)
+        targets_present = np.all(present[:, self._targets], axis=1)
         while (wanted := present.any(axis=1) & ~done).any():
-            channels = best_array(present, wanted, most=signal.shape[1], time_weight=0.7)
-            region = present[:, channels].all(axis=1)
+            # The targets' own stretch goes first, as the example of how each talker should sound.
+            first = not done.any() and targets_present.sum() * CELL_S > LEAST_TO_FIT_S
+            channels = best_array(present, targets_present if first else wanted, most=signal.shape[1], time_weight=0.7)
+            region = np.all(present[:, channels], axis=1)
             imitating = (region & wanted).sum() * CELL_S < LEAST_TO_FIT_S and (
                 region & done
             ).sum() * CELL_S > LEAST_TO_IMITATE_S

@@ -3,6 +3,8 @@
 A mixing matrix is (bins, channels, talkers).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fusion_center.separators.blocks import Talkers, blockwise, order_like
@@ -15,7 +17,11 @@ from wasn_dsp import Array
 from wasn_dsp.stft import istft, stft
 
 WINDOWS_MS = {"mix3": (64, 128, 256), "mix7": (64, 80, 88, 128, 160, 176, 256)}  # thesis 3.4.2
-ONCE = {"gcc-mask": by_delay.gcc_peaks, "geometry": by_delay.geometry, "small-array": by_delay.small_array}
+ONCE: dict[str, Callable[..., by_delay.MixingAt]] = {
+    "gcc-mask": by_delay.gcc_peaks,
+    "geometry": by_delay.geometry,
+    "small-array": by_delay.small_array,
+}
 PER_WINDOW = {"duet": by_delay.duet, "histogram": by_bin.histogram, "lost": by_bin.lost}
 
 

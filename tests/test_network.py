@@ -1,0 +1,305 @@
+"""Real processes and real sockets."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+import zmq
+from support import QUICK, alive, command, eventually, simulate, start
+
+import wasn
+from protocol.keys import Key, make_keys
+from protocol.limits import MAX_MESSAGE_BYTES
+from protocol.messages import Frame, Heartbeat, Hello, decode, encode
+from protocol.sockets import FREE_PORTS, Address, connect
+
+
+def free_port():
+    """The first of two."""
+    while True:
+        port = random.SystemRandom().choice(FREE_PORTS)
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+
+
+class Hosts(ExitStack):
+    """The single roles, as on separate machines."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.out, self.port = folder, folder / "out", free_port()
+        assert command("keys", "a", "b", "--out", folder).returncode == 0
+
+    def start(self, *words, **popen):
+        process = self.enter_context(start(*words, **popen))
+        self.callback(process.kill)
+        return process
+
+    def center(self, task="align", *words):
+        key = self.folder / "fusion-center.key"
+        return self.start(
+            "fusion-center", task, "--key", key, "--bind", f"127.0.0.1:{self.port}", "--out", self.out, *words
+        )
+
+    def node(self, name, source, *words, port=None, **popen):
+        return self.start(
+            "node",
+            source,
+            "--key",
+            self.folder / f"{name}.key",
+            "--connect",
+            f"127.0.0.1:{port or self.port}",
+            *words,
+            **popen,
+        )
+
+    def report(self, center, status=0):
+        _, errors = center.communicate(timeout=60)
+        assert center.returncode == status, errors
+        return json.loads((self.out / "report.json").read_text())
+
+    def spooled(self):
+        return (self.out / "frames.spool").stat().st_size if (self.out / "frames.spool").exists() else 0
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    with Hosts(tmp_path) as hosts:
+        yield hosts
+
+
+@contextmanager
+def relay(target):
+    """Forwards a pair of ports, and keeps every byte that passes in either direction."""
+    port, seen = free_port(), []
+
+    def pump(source, sink):
+        with suppress(OSError):
+            while chunk := source.recv(1 << 16):
+                seen.append(chunk)
+                sink.sendall(chunk)
+
+    def serve(server, onward):
+        with suppress(OSError), server.accept()[0] as near, socket.create_connection(("127.0.0.1", onward)) as far:
+            threading.Thread(target=pump, args=(far, near), daemon=True).start()
+            pump(near, far)
+
+    with ExitStack() as stack:
+        for step in (0, 1):
+            server = stack.enter_context(socket.create_server(("127.0.0.1", port + step)))
+            threading.Thread(target=serve, args=(server, target + step), daemon=True).start()
+        yield port, seen
+
+
+@pytest.mark.parametrize(
+    "words", [("align", "--align", "stle"), ("sync", "--codec", "pcm16")], ids=["features", "audio"]
+)
+def test_the_ledger_agrees_with_a_tcp_relay_which_sees_no_audio(hosts, files, words):
+    center = hosts.center(*words)
+    eventually(hosts.spooled)
+    with relay(hosts.port) as (port, seen):
+        nodes = [hosts.node("a", files[0]), hosts.node("b", files[1], port=port)]
+        center.communicate(timeout=60)
+        assert [node.wait(30) for node in nodes] == [0, 0]
+    counted = json.loads((hosts.out / "report.json").read_text())["nodes"][1]["bytes"]
+    assert sum(channel["wire"] for channel in counted.values()) == pytest.approx(len(b"".join(seen)), rel=0.02)
+    assert soundfile.read(files[1], dtype="int16")[0][100:108].tobytes() not in b"".join(seen)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"separator": "none", "align": "gcc-phat", "faults": ["loss:rate=0.3", "restart:node=c,at=3"]},
+        {"faults": ["delay:ms=300,jitter_ms=900", "loss:rate=0.1"], "delivery": "best-effort", "talkers": 3},
+        {"separator": "distributed-em", "talkers": 3},
+    ],
+    ids=["features", "best-effort", "distributed-em"],
+)
+def test_both_drivers_give_the_same_results(options):
+    memory, processes = (simulate(driver=driver, **options) for driver in ("memory", "processes"))
+    for here, there in zip(memory.report["nodes"], processes.report["nodes"], strict=True):
+        assert (here["state"], here["time_map"]) == (there["state"], there["time_map"])
+        assert [channel["payload"] for channel in here["bytes"].values()] == [
+            channel["payload"] for channel in there["bytes"].values()
+        ]
+    assert np.allclose(memory.talkers, processes.talkers, atol=1e-6)
+    pids = {node["pid"] for node in processes.report["nodes"]} | {processes.report["fusion_center"]["pid"]}
+    assert len(pids - {os.getpid()}) == 4 and not any(map(psutil.pid_exists, pids))
+
+
+def test_roles_start_in_any_order_and_take_pcm_on_standard_input(hosts, files, exported):
+    piped = hosts.node("b", "-", "--channels", 2, stdin=subprocess.PIPE)
+    piped.stdin.write(soundfile.read(files[1], dtype="int16")[0].tobytes())
+    piped.stdin.close()
+    center = hosts.center("sync")
+    eventually(hosts.spooled)
+    hosts.node("a", files[0])
+    truth = json.loads((exported / "truth/truth.json").read_text())["nodes"][1]
+    assert hosts.report(center)["nodes"][1]["skew_ppm"] == pytest.approx(truth["skew_ppm"], abs=0.5)
+    assert piped.wait(30) == 0 and (hosts.folder / "b.key").stat().st_mode & 0o077 == 0
+
+
+def test_nodes_can_play_their_part_of_a_scenario(hosts):
+    center = hosts.center("align", "--align", "waveform")
+    for name in "ab":
+        hosts.node(name, "hall", "--seed", 2)
+    assert (
+        hosts.report(center)["nodes"][1]["offset_s"]
+        == simulate("hall", seed=2, align="waveform", separator="none").nodes[1].offset_s
+    )
+
+
+def test_a_killed_fusion_center_resumes_and_loses_nothing(hosts, files):
+    center, pcm = hosts.center("sync"), soundfile.read(files[1], dtype="int16")[0].tobytes()
+    nodes = [hosts.node("a", files[0]), hosts.node("b", "-", "--channels", 2, stdin=subprocess.PIPE)]
+    nodes[1].stdin.write(pcm[:300_000])
+    eventually(lambda: hosts.spooled() > 500_000)
+    center.kill()
+    center.wait()
+    with (hosts.out / "frames.spool").open("ab") as spool:
+        spool.write(b"\0\1\0\0\1\0torn")
+    nodes[1].stdin.write(pcm[300_000:])
+    nodes[1].stdin.close()
+    report = hosts.report(hosts.center("sync"))
+    assert report["fusion_center"]["resumed"] and [node.wait(30) for node in nodes] == [0, 0]
+    assert report["nodes"][1]["time_map"] == wasn.sync(files[:2], driver="memory").report["nodes"][1]["time_map"]
+
+
+def test_a_node_gives_up_without_a_fusion_center(hosts, files):
+    node = hosts.node("a", files[0], "--patience", 0.5)
+    assert b"no answer from the fusion center" in node.communicate(timeout=30)[1] and node.returncode == 1
+
+
+def test_a_node_that_never_comes_is_lost(hosts, files):
+    center = hosts.center("align", "--patience", 1)
+    hosts.node("a", files[0])
+    assert [node["state"] for node in hosts.report(center, 3)["nodes"]] == ["reference", "lost"]
+
+
+def test_strangers_can_neither_send_nor_receive(hosts, files):
+    center, address = hosts.center(), Address("127.0.0.1", hosts.port)
+    before, hello = eventually(hosts.spooled), encode(Hello(b"nonce", 1, 16000, 1))
+    assert {each.laddr.ip for each in psutil.Process(center.pid).net_connections()} == {"127.0.0.1"}
+    stranger = replace(make_keys(["b"])["b"], peers=Key.load(hosts.folder / "b.key", for_center=False).peers)
+    with connect(stranger, address) as unknown, zmq.Context() as context:
+        keyless = [context.socket(kind) for kind in (zmq.DEALER, zmq.XPUB, zmq.SUB)]
+        for each, endpoint in zip(keyless, [*address.endpoints, address.endpoints[1]], strict=True):
+            each.connect(endpoint)
+        keyless[2].subscribe(b"")
+        for each in keyless[:2]:
+            each.send(hello, zmq.NOBLOCK)
+        unknown.send(hello, control=True)
+        assert unknown.receive(1) is None and hosts.spooled() == before
+        for name, file in zip("ab", files, strict=False):
+            hosts.node(name, file)
+        report = hosts.report(center)
+        assert not any(each.poll(0) for each in keyless) and unknown.receive(0) is None
+        context.destroy(linger=0)
+    assert report["fusion_center"]["refused_connections"] >= 1 and report["nodes"][1]["rejected"] == {}
+
+
+def test_bad_frames_are_counted_against_their_sender_and_do_no_harm(hosts, files):
+    center = hosts.center()
+    with connect(Key.load(hosts.folder / "b.key", for_center=False), Address("127.0.0.1", hosts.port)) as rogue:
+        rogue.send(encode(Hello(b"nonce", 1, 16000, 2)), control=True)
+        run = decode(rogue.receive(30)).run
+        frame = Frame(run, 0, 0, 0, 0, 0, 16384, b"too short")
+        good = encode(frame)
+        for data in (
+            good,
+            good,
+            good[:-1],
+            encode(replace(frame, run=b"old!")),
+            encode(replace(frame, sequence=1, first=2**60)),
+            bytes(MAX_MESSAGE_BYTES + 1),
+            b"\x92\x07\x00\x03\x17\xb7\x3f",
+        ):
+            rogue.send(data, control=False)
+        rogue.send(encode(Heartbeat(run, 0, 1, 0, 2, 0, False, 0, 0, False, [0] * 8, [0.0] * 7)), control=False)
+        assert decode(rogue.receive(30)).received == 2
+    for name, file in zip("ab", files, strict=False):
+        hosts.node(name, file)
+    reference, node = hosts.report(center)["nodes"]
+    assert reference["rejected"] == {} and node["state"] == "locked"
+    assert node["rejected"] == {"malformed": 4, "replayed": 2, "oversized": 1}
+
+
+@pytest.fixture
+def running(tmp_path, files):
+    """A real-time run, once its four children have met."""
+    with start("sync", *files, "--pace", "realtime", "--out", tmp_path / "out") as launcher:
+        eventually(lambda: (spool := tmp_path / "out/frames.spool").exists() and spool.stat().st_size > 100_000)
+        children = psutil.Process(launcher.pid).children()
+        assert len(children) == 4
+        yield launcher, children
+        launcher.kill()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_process(running, number):
+    launcher, children = running
+    launcher.send_signal(number)
+    assert b"Traceback" not in launcher.communicate(timeout=20)[1] and launcher.returncode not in (0, 3)
+    eventually(lambda: not any(map(alive, children)), 10)
+
+
+def test_a_dead_fusion_center_ends_the_run(running):
+    launcher, children = running
+    next(child for child in children if child.cmdline()[-1] == "fusion_center").kill()
+    assert launcher.communicate(timeout=20)[1].strip() == b"wasn: the fusion center died (status -9)"
+    assert launcher.returncode == 1 and not any(map(alive, children))
+
+
+def test_a_crash_in_a_node_ends_the_run(tmp_path, files):
+    (plugin := tmp_path / "broken.py").write_text(
+        "import wasn\nclass Broken(wasn.Aligner):\n    name = 'broken'\n"
+        "    def encode(self, samples, rate): return 1 / 0\n    def estimate(self, pair): ...\n"
+    )
+    done = command("align", *files, "--plugin", plugin, "--align", "broken", "--out", tmp_path / "out")
+    assert done.returncode == 1 and "crashed: ZeroDivisionError" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_the_real_time_pace_writes_as_it_goes(tmp_path):
+    sizes, tables = [], []
+
+    def watch(event):
+        if "nodes" in event:
+            tables.append([node["state"] for node in event["nodes"]])
+            sizes.append(sum(path.stat().st_size for path in tmp_path.glob("live/talkers/*")))
+
+    changes = QUICK | {"duration_s": 14}
+    result = wasn.run(
+        set=changes,
+        pace="realtime",
+        talkers=3,
+        faults=["partition:node=b,at=2,duration=2"],
+        out=tmp_path,
+        on_event=watch,
+    )
+    assert ["reference", "locked", "locked"] in tables and len(set(sizes)) > 3
+    assert np.allclose(result.talkers, simulate(changes=changes, talkers=3).talkers, atol=1e-6)
+    first = round((result.report["live"]["start_s"] - result.timeline_start_s) * result.rate)
+    for path in (tmp_path / "live/talkers").iterdir():
+        live = soundfile.read(path)[0]
+        assert (
+            max(
+                np.corrcoef(live, talker[first : first + len(live)])[0, 1]
+                for talker in simulate(changes=changes, talkers=3, render_at="reference").talkers
+            )
+            > 0.7
+        )

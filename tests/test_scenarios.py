@@ -1,0 +1,204 @@
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from support import QUICK, RATE, error_db, simulate, voice
+
+from node.capture import Capture
+from node.sources import open_source
+from protocol.errors import BadInput
+from protocol.meter import Stopwatch
+from protocol.setups import NodeSetup
+from scenarios.clocks import draw_clock
+from scenarios.geometry import Geometry
+from scenarios.loading import BUNDLED, bundled_names, load_scenario, parse_assignment
+from scenarios.scene import Materials, Scene
+from scenarios.schema import Scenario
+from scenarios.scoring import bss_eval, correct_words
+from scenarios.talk import voices_in
+from wasn_dsp.stft import stft
+from wasn_dsp.time_map import TimeMap
+
+
+def scene(name="meeting", **changes):
+    scenario = load_scenario(name, {key.replace("__", "."): value for key, value in changes.items()})
+    return Scene(scenario, Materials.gather(scenario, None))
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_bundled_geometry_can_always_be_drawn(name):
+    for seed in range(40):
+        scenario = load_scenario(name, {"seed": seed})
+        assert len(Geometry.draw(scenario).talkers_m) == scenario.talkers.count
+
+
+def test_the_meeting_file_spells_out_the_defaults():
+    assert load_scenario("meeting").model_copy(update={"about": ""}) == Scenario()
+
+
+def test_hall_talkers_are_near_the_first_node():
+    geometry = Geometry.draw(load_scenario("hall"))
+    distances_m = np.linalg.norm(geometry.talkers_m - geometry.microphones_m[0], axis=1)
+    assert ((distances_m >= 2.7) & (distances_m <= 8)).all()
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    (path := tmp_path / "hall.toml").write_bytes(
+        b"\xef\xbb\xbf" + (BUNDLED / "hall.toml").read_bytes().replace(b"\n", b"\r\n")
+    )
+    assert load_scenario(path) == load_scenario("hall")
+
+
+@pytest.mark.parametrize(
+    ("assignment", "cause"),
+    [
+        ("room.rt60=0.3", "did you mean 'room.rt60_s'"),
+        ("talkers.positions_m=[[1,1,1],[2,2,1],[30,1,1]]", "talker 3 at .* is outside the room"),
+        ("nodes.count=0", "nodes.count"),
+        ("clocks.skew_ppm=9000", "between -2500 and 2500"),
+        ("clocks.skew_ppm=[1,2]", "2 entries"),
+        ("duration_s=1e9", "duration_s"),
+        ("room.size_m=[500,5,3]", "between 1.5 and 100"),
+        ("room.rt60_s=2.9", "reflection order"),
+        ("room.rt60_s=0.01", "too short"),
+        ("noise.snr_db=loud", "should be a number"),
+    ],
+)
+def test_bad_scenarios_name_the_cause(assignment, cause):
+    with pytest.raises(BadInput, match=cause):
+        Materials.gather(load_scenario("meeting", dict([parse_assignment(assignment)])), None)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["room", "size_m", "0", "min", "nodes", "count", "faults", "methods", "separator", ""]),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from(["1", "-1", "nan", "[]", "[[]]", "{}", "{min=2}", "true", "x", '"', "1979-05-27"]),
+)
+def test_fuzzed_overrides_load_or_are_bad_input(path, value):
+    try:
+        assert load_scenario("meeting", dict([parse_assignment(f"{'.'.join(path)}={value}")])).rate == RATE
+    except BadInput as error:
+        assert "\n" not in str(error)
+
+
+def test_overrides_reach_into_methods_and_faults():
+    changes = {
+        "methods.align.bps": 250,
+        "methods.align": "sparse-phase",
+        "faults": [{"kind": "loss"}],
+        "faults.0.rate": 0.5,
+    }
+    scenario = load_scenario("meeting", changes)
+    assert (scenario.methods.align, scenario.faults) == ("sparse-phase:bps=250", ["loss:rate=0.5"])
+
+
+def test_a_librispeech_tree_is_grouped_by_talker(tmp_path):
+    for talker, chapter in [(19, 1), (19, 2), (26, 1)]:
+        (folder := tmp_path / str(talker) / str(chapter)).mkdir(parents=True)
+        soundfile.write(folder / f"{talker}-{chapter}-0000.flac", voice()[:RATE], RATE)
+        (folder / f"{talker}-{chapter}.trans.txt").write_text("WORDS")
+    assert [len(files) for files in voices_in(tmp_path)] == [2, 1]
+
+
+@pytest.mark.parametrize("skew_ppm", [-2500, 2500])
+def test_a_node_clock_really_resamples(tmp_path, skew_ppm):
+    soundfile.write(path := tmp_path / "tone.wav", 0.5 * np.sin(0.8 * np.pi * np.arange(4 * RATE)), RATE, "FLOAT")
+    setup = NodeSetup("a", str(path), TimeMap.linear(0.3217, skew_ppm, 3).knots)
+    found = np.concatenate(list(Capture(setup, open_source(setup), Stopwatch()).blocks()))[:, 0]
+    assert len(found) == 3 * RATE
+    assert (
+        error_db(found, 0.5 * np.sin(0.8 * np.pi * (0.3217 * RATE + np.arange(3 * RATE) / (1 + skew_ppm * 1e-6)))) < -70
+    )
+
+
+def test_clocks_wander_and_drop():
+    scenario = load_scenario("conversation", {"duration_s": 3000, "clocks.skew_ppm": 0})
+    clock = draw_clock(scenario, 1)
+    assert np.std(1e6 * np.diff(clock.node_s) / np.diff(clock.reference_s)) == pytest.approx(1.12, rel=0.4)
+    pieces = draw_clock(load_scenario("conversation", {"clocks.drops": 3}), 1).pieces()
+    assert [0.01 <= late.start_s - early.end_s <= 0.251 for early, late in zip(pieces, pieces[1:], strict=False)] == [
+        True
+    ] * 3
+
+
+def test_sound_is_the_images_plus_noise_at_the_snr():
+    hall = scene("hall", duration_s=10)
+    images = hall.images(0, hall.samples, [0, 1, 2]).sum(axis=0)
+    assert error_db(np.concatenate(list(hall.sound())), images) == pytest.approx(-20, abs=0.2)
+
+
+def test_direct_paths_arrive_when_the_truth_says():
+    acoustics = scene("hall", room__reflection=0).acoustics
+    arrivals_s = np.array([np.abs(responses[0]).argmax(axis=0) for responses in acoustics.responses]) / 8000
+    assert np.ptp(arrivals_s - acoustics.delays_s) <= 1 / 8000
+
+
+def test_a_cardioid_turns_a_talker_at_its_side_down():
+    place = {
+        "talkers__count": 1,
+        "talkers__positions_m": [[0.5, 8, 1.5]],
+        "room__size_m": [16, 16, 3],
+        "room__reflection": 0,
+    }
+    place |= {"nodes__positions_m": [[0.5, 4, 1.5]], "nodes__microphones": 1, "nodes__angle_deg": 0}
+    omni, cardioid, mems = (
+        scene("wall-array", nodes__directivity=name, **place).acoustics.responses[0] for name in ("omni", "c20", "mems")
+    )
+    cosine = 4 / np.hypot(7.5, 4)  # it faces the room's centre
+    assert 20 * np.log10(np.abs(cardioid).max() / np.abs(omni).max()) == pytest.approx(10 * (cosine - 1), abs=0.05)
+    low, high = np.abs(np.fft.rfft(mems.ravel(), 800) / np.fft.rfft(omni.ravel(), 800))[[25, 300]]
+    assert high < 0.9 * low
+
+
+def test_diffuse_noise_has_the_coherence_of_a_diffuse_field():
+    room = scene(room__rt60_s=0, noise__kind="diffuse", noise__snr_db=-30, nodes__count=1, nodes__spacing_m=0.1)
+    first, second = stft(np.concatenate(list(room.sound())), 128, 64).T
+    coherence = (first * second.conj()).mean(axis=0).real / (np.abs(first) ** 2).mean(axis=0)
+    assert np.abs(coherence - np.sinc(2 * np.arange(65) * 125 * 0.1 / 343))[2:].max() < 0.1
+
+
+def test_turns_do_not_overlap_and_movement_changes_the_sound():
+    still = scene("conversation", duration_s=30, room__rt60_s=0)
+    assert all(
+        early.stop < late.start and early.talker != late.talker
+        for early, late in zip(still.turns, still.turns[1:], strict=False)
+    )
+    for moving in ({"talkers__sway_m": 0.05}, {"talkers__walking": 3}):
+        moved = scene("conversation", duration_s=30, room__rt60_s=0, **moving)
+        assert error_db(*(each.images(0, 4 * RATE, [0]) for each in (moved, still))) > -10
+
+
+def test_measured_impulse_responses_set_the_delays(tmp_path):
+    for talker, delays in enumerate([(10, 50), (30, 110)]):
+        response = np.zeros((400, 2))
+        response[delays, [0, 1]] = 0.5
+        soundfile.write(tmp_path / f"{talker}.wav", response, RATE, "FLOAT")
+    text = 'duration_s = 4\nroom.impulse_responses = ["0.wav", "1.wav"]\ntalkers.count = 2\nclocks.start_s = 0\n'
+    (tmp_path / "measured.toml").write_text(text + "nodes = { count = 2, microphones = 1 }")
+    result = simulate(tmp_path / "measured.toml", talkers=2)
+    assert result.report["nodes"][1]["truth"]["offset_s"] == pytest.approx(-60 / RATE, abs=1e-6)
+    assert result.scores["sdr_improvement_db"] > 8
+
+
+def test_scores_of_known_signals():
+    first, second, noise = np.random.default_rng(0).standard_normal((3, 80000))
+    sdr_db, sir_db, sar_db = bss_eval(np.array([first, second]), (first + 0.1 * second + 0.01 * noise)[None])[:, 0, 0]
+    assert (sdr_db, sir_db, sar_db) == pytest.approx((20, 20, 40), abs=0.3)
+    assert correct_words(9.6921 / 17.4906) == pytest.approx(50)
+
+
+def test_baselines_are_told_the_truth_and_nothing_more():
+    errors = {name: simulate("hall", align=name, separator="none") for name in ("none", "clock", "oracle")}
+    assert errors["oracle"].scores["timing_error_ms"] < 1e-6
+    assert errors["clock"].scores["timing_error_ms"] == pytest.approx(errors["none"].scores["timing_error_ms"])
+    assert errors["none"].scores["timing_error_ms"] > 15 and errors["none"].nodes[1].skew_ppm is None
+    bounds = errors["none"].report["frame_bound_ms"]
+    assert bounds["effective_length"] < bounds["aligned"] < bounds["unaligned"]
+    spool = (simulate(changes=QUICK, separator="none").folder / "frames.spool").open("rb")
+    assert json.loads(spool.readline())["job"]["given_maps"] == {}

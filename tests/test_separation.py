@@ -1,0 +1,187 @@
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from support import RATE, simulate, voice
+
+import wasn
+from fusion_center.outputs import speaking_turns
+from fusion_center.separators.distributed_em import fuse
+from fusion_center.separators.mixing_matrix import by_bin, by_delay, unmixing
+from fusion_center.separators.permutation import align_classes, reordered
+from protocol.separators import SEPARATORS
+from wasn_dsp.stft import stft
+
+ANECHOIC = {"room.reflection": 0, "noise.snr_db": 50, "room.size_m": [16, 16, 3], "nodes.positions_m": [[0.2, 8, 1.5]]}
+ANECHOIC["talkers.positions_m"] = [[3, 5, 1.5], [3, 10, 1.5]]
+
+
+@pytest.mark.parametrize("render_at", ["nearest", "reference"])
+def test_auto_separates_a_meeting_blind(render_at):
+    result = simulate(changes={"duration_s": 12}, render_at=render_at, seed=1)
+    assert result.scores["sdr_improvement_db"] > 12 and result.report["talker_count"] == {"value": 3, "estimated": True}
+    assert ({talker["node"] for talker in result.report["talkers"]} == {"a"}) == (render_at == "reference")
+    assert {len(talker) for talker in result.talkers} == {len(result.synced["a"])}
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_auto_counts_the_talkers(count):
+    assert len(simulate(changes={"duration_s": 12, "talkers.count": count}).talkers) == count
+
+
+@pytest.mark.parametrize(
+    ("changes", "least_db"),
+    [({"nodes.count": 1}, 5), ({"nodes.microphones": [1, 3, 2]}, 10), ({"nodes.count": 6}, 10)],
+    ids=["fewer microphones than talkers", "mixed nodes", "many microphones"],
+)
+def test_auto_takes_any_array(changes, least_db):
+    assert simulate(changes=changes, talkers=3).scores["sdr_improvement_db"] > least_db
+
+
+@pytest.mark.parametrize(
+    "flaw", ["dead", "duplicated", "clipped", "band-limited", "gaps", "silence", "short", "tiny", "mono"]
+)
+def test_auto_survives_flawed_input(files, flaw):
+    sound = soundfile.read(files[0], dtype="float32")[0][: 4 * RATE]
+    first = sound[:, 0]
+    sound = {
+        "dead": np.c_[0 * first, sound],
+        "duplicated": np.c_[first, first, first],
+        "clipped": np.sign(sound),
+        "band-limited": soxr.resample(soxr.resample(sound, RATE, 2000), 2000, RATE),
+        "gaps": sound * (np.arange(4 * RATE)[:, None] // [3000, 7000] % 2),
+        "silence": 0 * sound,
+        "short": sound[:2000],
+        "tiny": sound[:5],
+        "mono": first,
+    }[flaw]
+    for talkers in (2, None):
+        found = wasn.separate([sound], rate=RATE, talkers=talkers).talkers
+        assert len(found) == (talkers or len(found)) and all(len(talker) == len(sound) for talker in found)
+        assert np.abs(found).max() <= 10 * np.abs(sound).max()  # also false for NaN
+        assert flaw == "silence" or np.abs(found).max() > 0
+
+
+@pytest.mark.slow
+def test_a_long_conversation_keeps_each_talker_in_one_file():
+    result = simulate("conversation", {"duration_s": 200, "talkers.turn_s": {"min": 4, "max": 40}}, export=True)
+    talkers, first_s = np.array(result.talkers), result.timeline_start_s
+    turns = [
+        turn
+        for turn in json.loads((result.folder / "recordings/truth/truth.json").read_text())["turns"]
+        if turn["start_s"] < 195
+    ]
+    owners = set()
+    for turn in turns:
+        start, stop = (round((max(turn[key], 0) - first_s) * RATE) for key in ("start_s", "end_s"))
+        owners.add((turn["talker"], int((talkers[:, start:stop] ** 2).sum(axis=1).argmax())))
+    assert len(talkers) == len(owners) == len({file for _, file in owners}) == 3
+    spoken_s = sum(float(line.split()[4]) for line in (result.folder / "talkers.rttm").read_text().splitlines())
+    assert spoken_s == pytest.approx(sum(min(turn["end_s"], 200) - max(turn["start_s"], 0) for turn in turns), rel=0.12)
+    assert result.scores["sdr_improvement_db"] > 15  # the scored windows span the joins
+
+
+def test_who_spoke_when():
+    energies = np.full((500, 2), 1e-6)
+    energies[50:200, 0], energies[50:200, 1], energies[300:450, 1], energies[120:125] = 1, 5e-3, 0.1, 1e-6
+    assert speaking_turns(energies, 0.02) == [(50, 200, 0), (300, 450, 1)]
+
+
+@pytest.mark.parametrize("name", ["gcc-mask", "duet", "histogram", "lost", "geometry", "small-array"])
+@pytest.mark.parametrize("variant", ["unmix=mask", "unmix=l1", "windows=mix3"])
+def test_the_thesis_methods_separate_two_talkers_without_echo(name, variant):
+    changes = ANECHOIC | ({"nodes.directivity": "omni"} if name == "gcc-mask" else {})
+    assert simulate("wall-array", changes, separator=f"{name}:{variant}").scores["sdr_improvement_db"] > 6
+
+
+def delayed_pair(delays, levels=(1, 1)):
+    spectra = [np.fft.rfft(voice(name)[: 4 * RATE]) for name in ("john", "cori")]
+    turns = [
+        level * np.exp(-2j * np.pi * np.fft.rfftfreq(4 * RATE) * delay)
+        for delay, level in zip(delays, levels, strict=True)
+    ]
+    return np.fft.irfft([sum(spectra), sum(turn * own for turn, own in zip(turns, spectra, strict=True))]).T.astype("f")
+
+
+@pytest.mark.parametrize(
+    ("name", "delays"), [("gcc-mask", (-31, 12)), ("geometry", (-6, 4)), ("small-array", (-0.6, 0.9))]
+)
+def test_delay_estimators_find_known_delays(name, delays):
+    estimator = {"gcc-mask": by_delay.gcc_peaks, "geometry": by_delay.geometry, "small-array": by_delay.small_array}[
+        name
+    ]
+    mixing = estimator(SEPARATORS.parse(name), delayed_pair(delays), RATE, 2)(1024)
+    assert np.sort(-np.angle(mixing[1, 1]) * 1024 / (2 * np.pi)) == pytest.approx(delays, abs=0.2)
+
+
+@pytest.mark.parametrize("estimator", [by_delay.duet, by_bin.histogram, by_bin.lost])
+def test_clustering_estimators_find_known_levels(estimator):
+    mixing = estimator(stft(delayed_pair((-0.5, 0.7), (0.5, 1.6)), 1024, 512), 2)
+    assert np.sort(np.median(np.abs(mixing[10:, 1] / mixing[10:, 0]), axis=0)) == pytest.approx([0.5, 1.6], rel=0.12)
+
+
+def test_unmixing_recovers_sparse_sources():
+    random = np.random.default_rng(0)
+    mixing = np.exp(1j * np.array([[[0, 0, 0], [0, 2.1, 4.2]]])).astype(np.complex64)
+    sources = (random.standard_normal((1, 50, 1)) * np.eye(3)[random.integers(0, 3, 50)]).astype(np.complex64)
+    for method in (unmixing.mask, unmixing.l1):
+        assert np.allclose(method(sources @ mixing.mT, mixing), sources, atol=0.05)
+
+
+def test_shuffled_classes_are_put_in_one_order():
+    random = np.random.default_rng(0)
+    posteriors = random.dirichlet(np.full(3, 0.3), 80).T + 0.3 * random.random((64, 3, 80))
+    shuffle = np.array([random.permutation(3) for _ in range(64)])
+    assert len({tuple(order) for order in reordered(shuffle, align_classes(reordered(posteriors, shuffle)))}) == 1
+
+
+def test_fusion_is_bayes_rule_for_independent_nodes():
+    prior, first, second = np.array([[0.2, 0.8], [0.9, 0.1], [0.6, 0.3]])[:, None, :, None]
+    local = [prior * likelihood / (prior * likelihood).sum() for likelihood in (first, second)]
+    assert np.allclose(fuse(local, prior), prior * first * second / (prior * first * second).sum())
+
+
+@pytest.mark.parametrize(("feature", "survives"), [("full", False), ("phase", False), ("amplitude", True)])
+def test_drift_breaks_only_what_uses_phase_between_nodes(feature, survives):
+    still, drifting = (
+        simulate(
+            "distributed" if survives else "co-located",
+            {"clocks.skew_ppm": skews},
+            align="none",
+            separator=f"global-em:feature={feature}",
+        ).scores["after"]["sir_db"]
+        for skews in ([0, 0, 0], [0, 1000, 2000])
+    )
+    assert still > 12 and (drifting > still - 3) == survives
+
+
+def test_distributed_em_sends_no_mixture():
+    result = simulate("co-located")
+    assert result.report["settings"]["align"].startswith("sparse-phase") and result.scores["after"]["sir_db"] > 10
+    for node in result.report["nodes"][1:]:
+        assert node["bytes"]["audio"]["wire"] == 0 and node["cpu_s"]["separation"] > 0
+        assert 0 < node["bytes"]["separation"]["payload"] < node["bytes"]["separation"]["wire"]
+
+
+def test_best_local_keeps_one_result_per_talker():
+    result = simulate("distributed", separator="best-local", align="none")
+    assert len(result.talkers) == len(list((result.folder / "talkers").iterdir())) == 3
+    assert result.scores["after"]["sir_db"] > 10
+
+
+@pytest.mark.parametrize("name", ["auxiva", "ilrma", "fastmnmf2"])
+def test_the_peers_run_and_repeat(name):
+    first, second = (simulate("wall-array", ANECHOIC, separator=f"{name}:frame_ms=64") for _ in range(2))
+    assert first.scores["sdr_improvement_db"] > 8 and np.array_equal(first.talkers, second.talkers)
+
+
+def test_a_baseline_keeps_its_talkers_in_order_across_blocks():
+    assert simulate("wall-array", ANECHOIC | {"duration_s": 70}).scores["sdr_improvement_db"] > 8
+
+
+def test_opus_trades_bits_for_quality():
+    low, high = (simulate("wall-array", ANECHOIC, codec=f"opus:kbps={kbps}") for kbps in (8, 48))
+    assert low.nodes[0].bits_per_s["audio"]["payload"] < high.nodes[0].bits_per_s["audio"]["payload"] / 4
+    assert low.scores["sdr_improvement_db"] < high.scores["sdr_improvement_db"] - 2

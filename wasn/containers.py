@@ -1,0 +1,182 @@
+"""The three services of docker-compose.yml. They hand each other files in two volumes.
+
+The stage leaves a launch file for the fusion center and one for each node. A node container takes the first
+that is free out of the volume, key and all, so the same image serves any number of nodes.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from protocol.errors import BadInput, WasnError
+from protocol.faults import FAULTS, FUSION_CENTER, Kill, only
+from protocol.keys import make_keys
+from protocol.setups import CenterSetup, Launch, NodeSetup
+from protocol.sockets import DEFAULT_PORT, Address
+
+CENTER, NODES, RESULTS = Path("/center"), Path("/nodes"), Path("/results")
+READY, OWN_LAUNCH = Path("/tmp/wasn-ready"), Path("/tmp/launch.json")
+SERVICE_USER = 10001
+OPTIONS = {"align": str, "separator": str, "codec": str, "pace": str, "delivery": str, "seed": int, "timeout": float}
+
+
+def _options() -> dict[str, Any]:
+    options: dict[str, Any] = {"faults": os.environ.get("WASN_FAULTS", "").split() or None}
+    for name, kind in (OPTIONS | {"nodes": int}).items():
+        text = os.environ.get(f"WASN_{name.upper()}")
+        try:
+            options[name] = kind(text) if text else None
+        except ValueError:
+            raise BadInput(f"WASN_{name.upper()} must be a number, not {text!r}") from None
+    return options
+
+
+def _prepare_folders() -> Path:
+    """The one step that needs root. Afterwards this process is the project's owner."""
+    from wasn.results import fresh_folder
+
+    owner = Path("/project/docker-compose.yml").stat()
+    user, group = owner.st_uid or SERVICE_USER, owner.st_gid or SERVICE_USER
+    if RESULTS.stat().st_uid == 0:  # Docker made it
+        os.chown(RESULTS, owner.st_uid, owner.st_gid)
+    (out := fresh_folder("compose", RESULTS)).mkdir()
+    os.chown(out, user, group)
+    for volume in (CENTER, NODES):
+        for entry in volume.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        os.chown(volume, user, SERVICE_USER)
+        volume.chmod(0o2770)
+    os.setgroups([SERVICE_USER])
+    os.setgid(group)
+    os.setuid(user)
+    os.environ["HOME"] = "/tmp"
+    return out
+
+
+def stage() -> None:
+    from scenarios.loading import parse_assignment
+    from scenarios.scene import Materials
+    from wasn.api import Request
+    from wasn.cli.display import show_result
+    from wasn.staging import Stage, prepare
+
+    options, name, speech = _options(), os.environ.get("WASN_SCENARIO", "meeting"), os.environ.get("WASN_SPEECH")
+    overrides = dict(map(parse_assignment, shlex.split(os.environ.get("WASN_SET", "")))) | {
+        "nodes.count": options.pop("nodes") or 3
+    }
+    request = Request(options)
+    scenario, job = prepare(name, overrides, request.job, {})
+    if kills := only(Kill, map(FAULTS.parse, job.faults)):
+        raise BadInput(f"in containers, use docker kill or docker restart in place of the fault {kills[0].name}")
+    materials = Materials.gather(scenario, Path(speech) if speech else None)
+    request.out = out = _prepare_folders()
+    staged, keys = Stage(scenario, materials, job), make_keys(job.nodes)
+    for number, setup in enumerate(staged.plan(NODES, {}).node_setups().values()):
+        (NODES / f"{number:03}.free").write_bytes(
+            Launch(setup, keys[setup.name], f"{FUSION_CENTER}:{DEFAULT_PORT}", {}).line()
+        )
+    launch = Launch(CenterSetup(staged.job, str(CENTER / "out")), keys[FUSION_CENTER], f"0.0.0.0:{DEFAULT_PORT}", {})
+    (CENTER / "launch.json").write_bytes(launch.line())
+    READY.touch()
+    print(f"{name} is staged for {len(job.nodes)} nodes")
+    try:
+        report = _await_center(job.patience_s)
+    finally:
+        if (CENTER / "out").exists():
+            shutil.copytree(CENTER / "out", out, dirs_exist_ok=True)
+    request.given |= {"set": overrides}
+    result = request.result(
+        staged.score(report, out), job, out, ["run", name], scenario=scenario.model_dump(mode="json"), speech=speech
+    )
+    show_result(result, Path("results", out.name))
+
+
+def _await_center(patience_s: float) -> dict[str, Any]:
+    """The fusion center touches its launch file while it lives, so a dead one does not hold the stage for ever."""
+    while not (outcome := CENTER / "outcome.json").exists():
+        if time.time() - (CENTER / "launch.json").stat().st_mtime > patience_s:
+            raise WasnError(f"the fusion center has been away for {patience_s:g} s; what it received is in the results")
+        time.sleep(0.1)
+    event = json.loads(outcome.read_bytes())
+    if "error" in event:
+        raise WasnError(event["error"])
+    return event["report"]
+
+
+def fusion_center() -> None:
+    import threading
+
+    from fusion_center.process import run_center
+
+    def show_life() -> None:
+        while True:
+            (CENTER / "launch.json").touch()
+            time.sleep(1)
+
+    launch = Launch.parse((CENTER / "launch.json").read_bytes())
+    assert isinstance(launch.setup, CenterSetup)
+    Path(launch.setup.out).mkdir(exist_ok=True)
+    threading.Thread(target=show_life, daemon=True).start()
+    READY.touch()
+    outcome: dict[str, Any] = {"error": "the fusion center failed; see its log"}
+    try:
+        outcome = {
+            "report": run_center(launch.setup, launch.key, Address.parse(launch.address), lambda _: None, SimpleQueue())
+        }
+    except WasnError as error:
+        outcome = {"error": str(error)}
+        raise
+    finally:
+        if sys.exc_info()[0] is not SystemExit:  # a stopped container may be started again, and resume
+            (CENTER / "outcome.part").write_text(json.dumps(outcome))
+            (CENTER / "outcome.part").rename(CENTER / "outcome.json")
+
+
+def node() -> None:
+    from node.process import run_node
+
+    claim = NODES / f"{os.uname().nodename}.claim"
+    for free in sorted(NODES.glob("*.free")):
+        if claim.exists():  # this container has been restarted
+            break
+        with suppress(FileNotFoundError):  # another container was quicker
+            free.rename(claim)
+            OWN_LAUNCH.write_bytes(claim.read_bytes())
+            claim.write_bytes(b"")
+    if not claim.exists():
+        raise BadInput("more node containers than nodes; set their number with WASN_NODES")
+    launch = Launch.parse(OWN_LAUNCH.read_bytes())
+    assert isinstance(launch.setup, NodeSetup)
+    READY.touch()
+    print(f"node {launch.setup.name}")
+    run_node(launch.setup, launch.key, Address.parse(launch.address))
+    counters = Path("/sys/class/net/eth0/statistics")
+    with suppress(OSError):
+        print(
+            "eth0",
+            json.dumps(
+                {
+                    name: int((counters / name).read_text())
+                    for name in ("rx_bytes", "tx_bytes", "rx_packets", "tx_packets")
+                }
+            ),
+        )
+
+
+if __name__ == "__main__":
+    os.umask(0o002)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    READY.unlink(missing_ok=True)
+    try:
+        {"stage": stage, FUSION_CENTER: fusion_center, "node": node}[sys.argv[1]]()
+    except WasnError as error:
+        print("wasn:", error, file=sys.stderr)
+        sys.exit(error.exit_status)
