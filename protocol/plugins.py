@@ -9,6 +9,7 @@ from pathlib import Path
 from protocol.errors import BadInput
 
 ENTRY_POINT_GROUP = "wasn.plugins"
+FILE_MODULE = "wasn_plugin_"
 
 Plugins = dict[str, str]
 """Source code by file name, so that a plug-in can travel to other processes and machines."""
@@ -21,9 +22,13 @@ def read_plugins(paths: Iterable[Path | str]) -> Plugins:
         raise BadInput(f"cannot read plug-in: {error}") from None
 
 
+def module_name(source: str) -> str:
+    return f"{FILE_MODULE}{zlib.crc32(source.encode()):x}"
+
+
 def load_plugins(plugins: Plugins) -> None:
     for file, source in plugins.items():
-        name = f"wasn_plugin_{zlib.crc32(source.encode()):x}"
+        name = module_name(source)
         if name not in sys.modules:
             module = sys.modules[name] = types.ModuleType(name)
             module.__file__ = file

@@ -15,6 +15,7 @@ from protocol.limits import MAX_MESSAGE_BYTES
 from protocol.messages import CREDIT
 
 DEFAULT_PORT = 5750
+CONNECT_MS = 1000
 FREE_PORTS = range(20000, 32000)  # below the ports that systems hand to outgoing connections
 
 
@@ -42,7 +43,15 @@ def _context() -> Iterator[zmq.Context]:
     context = zmq.Context()
     # ZeroMQ hangs up on a larger message without a word. Up to here the decoder sees it and counts it.
     context.setsockopt(zmq.MAXMSGSIZE, 2 * MAX_MESSAGE_BYTES)
-    context.setsockopt(zmq.RCVHWM, 4 * CREDIT)
+    context.setsockopt(zmq.RCVHWM, 2 * CREDIT)
+    # A peer that vanished without closing is given up after about 15 s, so that a new connection is tried.
+    for option, value in (
+        (zmq.TCP_KEEPALIVE, 1),
+        (zmq.TCP_KEEPALIVE_IDLE, 5),
+        (zmq.TCP_KEEPALIVE_INTVL, 2),
+        (zmq.TCP_MAXRT, 15_000),
+    ):
+        context.setsockopt(option, value)
     try:
         yield context
     finally:
@@ -53,7 +62,9 @@ class NodeSockets:
     def __init__(self, context: zmq.Context, key: Key, center: Address) -> None:
         # XPUB is a PUB that shows when the subscription has arrived; until then it would drop frames.
         self._control, self._frames = context.socket(zmq.DEALER), context.socket(zmq.XPUB)
-        self._control.probe_router = True  # an empty message on each connection shows a new fusion center the way back
+        # An empty message on each new connection shows a restarted fusion center the way back. ZeroMQ repeats
+        # it only with `immediate`.
+        self._control.probe_router = self._control.immediate = True
         self._subscribed = False
         for socket, endpoint in zip((self._control, self._frames), center.endpoints, strict=True):
             socket.curve_secretkey = key.secret.encode()
@@ -67,8 +78,10 @@ class NodeSockets:
                 raise BadInput(f"cannot connect to {center}: not an address") from None
 
     def send(self, data: bytes, *, control: bool) -> None:
-        if not control and not self._subscribed:
-            self._subscribed = bool(self._frames.poll(2000))
+        if control:
+            self._control.poll(CONNECT_MS, zmq.POLLOUT)
+        elif not self._subscribed:
+            self._subscribed = bool(self._frames.poll(CONNECT_MS))
         with suppress(zmq.Again):  # a full queue is one more way to lose a message
             (self._control if control else self._frames).send(data, zmq.NOBLOCK)
 

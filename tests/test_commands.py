@@ -111,7 +111,7 @@ def test_replay_runs_other_methods_without_nodes():
     first = simulate("hall")
     again = wasn.replay(first, align="stle", separator="duet")
     assert again.scores == simulate("hall", align="stle", separator="duet").scores
-    assert again.nodes[1].bits_per_s == first.nodes[1].bits_per_s
+    assert again.nodes[1].bits_per_s["audio"] == first.nodes[1].bits_per_s["audio"]
     features_only = simulate("hall", align="stle", separator="none")
     assert wasn.replay(features_only).nodes[1].offset_s == features_only.nodes[1].offset_s
     with pytest.raises(wasn.BadInput, match="neither the nodes' audio nor the features"):

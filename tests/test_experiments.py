@@ -88,7 +88,7 @@ def test_dask_gives_the_same_200_rows(tmp_path):
 def test_compare_covers_every_method():
     result = wasn.compare("hall", seeds=2, set={"methods.separator": "none"})
     groups = {group.parameters["methods.align"]: group for group in result.summary}
-    assert {*ALIGNERS.kinds} <= {*groups} and not any(group.failed for group in groups.values())
+    assert {*ALIGNERS.kinds} - {"zero-crossings"} <= {*groups} and not any(group.failed for group in groups.values())
     errors = {name: groups[name].measures["timing_error_ms"].value for name in ("oracle", "stle", "none")}
     assert errors["oracle"] < errors["stle"] < errors["none"] / 2
 

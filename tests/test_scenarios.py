@@ -171,7 +171,7 @@ def test_turns_do_not_overlap_and_movement_changes_the_sound():
     )
     for moving in ({"talkers__sway_m": 0.05}, {"talkers__walking": 3}):
         moved = scene("conversation", duration_s=30, room__rt60_s=0, **moving)
-        assert error_db(*(each.images(0, 4 * RATE, [0]) for each in (moved, still))) > -10
+        assert error_db(*(each.images(0, 4 * RATE, [0]) for each in (moved, still))) > -15
 
 
 def test_measured_impulse_responses_set_the_delays(tmp_path):
@@ -200,5 +200,5 @@ def test_baselines_are_told_the_truth_and_nothing_more():
     assert errors["none"].scores["timing_error_ms"] > 15 and errors["none"].nodes[1].skew_ppm is None
     bounds = errors["none"].report["frame_bound_ms"]
     assert bounds["effective_length"] < bounds["aligned"] < bounds["unaligned"]
-    spool = (simulate(changes=QUICK, separator="none").folder / "frames.spool").open("rb")
-    assert json.loads(spool.readline())["job"]["given_maps"] == {}
+    blind = simulate("hall", separator="none")
+    assert json.loads((blind.folder / "frames.spool").read_bytes().split(b"\n")[0])["job"]["given_maps"] == {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from protocol.aligners import ALIGNERS
 from protocol.errors import BadInput
-from protocol.plugins import load_installed_plugins, load_plugins, read_plugins
+from protocol.plugins import FILE_MODULE, load_installed_plugins, load_plugins, module_name, read_plugins
 from wasn.drivers import OnEvent
 from wasn.experiments.grid import load_grid
 from wasn.experiments.sweeping import SweepResult, run_grid
@@ -36,9 +36,15 @@ def compare(
 ) -> SweepResult:
     """Every alignment method, or those in `align`, on the same scenes: by default a meeting cut to 10 s."""
     plugins = list(plugins)
-    load_plugins(read_plugins(plugins))
+    load_plugins(code := read_plugins(plugins))
     load_installed_plugins()
-    every = [method for name in ALIGNERS.kinds for method in (*MORE_SETTINGS.get(name, ()), name)]
+    given = [*map(module_name, code.values())]  # workers cannot know the files of earlier calls, nor a notebook
+    names = [
+        name
+        for name, kind in ALIGNERS.kinds.items()
+        if kind.__module__ in given or not kind.__module__.startswith((FILE_MODULE, "__main__"))
+    ]
+    every = [method for name in names for method in (*MORE_SETTINGS.get(name, ()), name)]
     definition = {
         "scenario": str(scenario or "meeting"),
         "set": ({} if scenario else QUICK_MEETING) | dict(set or {}),

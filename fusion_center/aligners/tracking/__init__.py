@@ -8,14 +8,16 @@ from fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_
 from fusion_center.aligners.tracking.jumps import find_jumps
 from fusion_center.aligners.tracking.placing import add_jump
 from fusion_center.aligners.tracking.probe import Match
-from fusion_center.aligners.tracking.smoothing import smooth
+from fusion_center.aligners.tracking.smoothing import settle, smooth
 from fusion_center.aligners.tracking.track import Fingerprints, Track, correlations
 from protocol.aligners import Aligner, SparsePhase
+from wasn_dsp import Array
 from wasn_dsp.correlation import local_maxima, parabolic_peak
 from wasn_dsp.framing import spans
 
 LEAST_FOR_SKEW_S = 3
 WORST_SKEW_ERROR = 5e-6
+SURE_SURPRISE = 100  # below this, a stretch takes its skew from its neighbours as well
 SETTLED_SAMPLES = 0.01
 KNOT_TOLERANCE_SAMPLES = 0.002
 
@@ -25,14 +27,13 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     if evidence.frames < 2:
         return Placement()
     for search in searches(evidence, pair.max_offset_s):
-        if pieces := search.run():
+        if (pieces := search.run()) or search.ambiguous:
             break
-    else:
+    if not pieces:
         return Placement()
     track = _first_track(evidence, search, pieces)
     prints = Fingerprints(track)
-    for reach in (2, 6, 16, 48):  # each step brings blocks farther apart within a sample of each other
-        smooth(track, prints, reach)
+    settle(track, prints)
     for _ in range(3):
         if not find_jumps(track, prints):
             break
@@ -49,6 +50,10 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     return Placement(time_map, True, search.confidence, skew_known)
 
 
+def _weighted_median(values: Array, weights: Array) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
 def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) -> Track:
     """Integrates the stretches' skews, and gives each piece the lag that its envelopes agree on."""
     matches, half = [match for piece in pieces for match in piece], search.length / 2
@@ -58,10 +63,10 @@ def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) 
     track = Track(evidence, frames, max(1, min(frames_per_block, len(frames) // 4)))
 
     slopes, weights = np.array([(match.slope, match.surprise) for match in matches]).T
-    steady = [
-        np.quantile(slopes[max(0, i - 2) : i + 3], 0.5, weights=weights[max(0, i - 2) : i + 3], method="inverted_cdf")
-        for i in range(len(matches))
-    ]
+    steady = slopes.copy()
+    for index in np.flatnonzero(weights < SURE_SURPRISE):
+        near = slice(max(0, index - 2), index + 3)
+        steady[index] = _weighted_median(slopes[near], weights[near])
     track.lags = (
         np.cumsum(np.interp(track.centres - track.spacing / 2, [match.centre for match in matches], steady))
         * track.spacing
@@ -71,7 +76,7 @@ def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) 
     for piece in pieces:
         some = sorted(piece, key=lambda match: -match.surprise)[:16]
         lags = [search.envelope_lag(match) - track.smooth_lag(np.array(match.centre)) for match in some]
-        offsets.append(float(np.quantile(lags, 0.5, weights=[match.surprise for match in some], method="inverted_cdf")))
+        offsets.append(_weighted_median(np.array(lags), np.array([match.surprise for match in some])))
     track.lags += offsets[0]
     for early, late, size in zip(pieces, pieces[1:], np.diff(offsets), strict=False):
         reach = half if abs(size) > 0.1 * evidence.rate else 6 * half  # a small jump may have passed unnoticed at first

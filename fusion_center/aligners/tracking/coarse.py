@@ -54,6 +54,7 @@ class Search:
         self._bound = np.inf if max_offset_s is None else max_offset_s * rate
         self._matches: dict[int, Match] = {}
         self.confidence = 0.0
+        self.ambiguous = False
 
     def run(self) -> list[list[Match]]:
         """The matches in order, split at jumps; empty if there is no safe answer."""
@@ -143,7 +144,7 @@ class Search:
         least_advance = -0.4 * self.length if span > 2 * self.length else 0.1 * span
 
         def weight(piece: list[Match]) -> float:
-            return sum(match.surprise for match in piece)
+            return max(match.surprise for match in piece) * max(1, len(piece) / 3)  # up to 3 see one short clip
 
         def clash(one: list[Match], other: list[Match]) -> bool:
             early, late = sorted((one, other), key=lambda piece: piece[0].centre)
@@ -155,6 +156,7 @@ class Search:
             if not any(clash(piece, other) for other in kept):
                 kept.append(piece)
             elif weight(piece) > 0.4 * sum(map(weight, kept)):
+                self.ambiguous = True
                 return []
         return sorted(kept, key=lambda piece: piece[0].centre)
 

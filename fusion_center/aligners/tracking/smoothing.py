@@ -17,6 +17,7 @@ WANDER_PER_ROOT_S = 0.14e-6  # of the skew, as a random walk
 TAILS = 4.0  # degrees of freedom of that prior: now and then a clock does change speed at once
 SHARPNESS = 1.5
 NO_WANDER_COST = 5  # chi-squared that a constant skew may lose against a wandering one, and still win
+CLEAR_BEND = 6e-6
 WIDEST_BEND = 8
 SIGNS = np.array([1, -1, -1, 1])
 TILE = 128
@@ -95,22 +96,25 @@ class Step(NamedTuple):
     skew_error: float  # the standard error of a constant skew
 
 
-def smooth(track: Track, prints: Fingerprints, reach: int) -> Step:
-    """One Gauss-Newton step."""
+def smooth(track: Track, prints: Fingerprints, reach: int, *, slack: float = 1) -> Step:
+    """One Gauss-Newton step. `slack` allows that many times the usual wander."""
     count, lags = len(track.lags), track.lags
     reach = min(reach, count - 1)
     pairs = PairEquations(track, prints, reach)
     broken = np.diff(np.searchsorted(sorted(track.jumps), track.centres, "right")) > 0
     whole = np.flatnonzero(~broken)
     bends = np.c_[whole[:-1], whole[:-1] + 1, whole[1:], whole[1:] + 1][np.diff(whole) < WIDEST_BEND]
-    wander, step = WANDER_PER_ROOT_S * np.sqrt(track.spacing / track.evidence.rate) * track.spacing, np.zeros(count)
+    wander, step = (
+        slack * WANDER_PER_ROOT_S * np.sqrt(track.spacing / track.evidence.rate) * track.spacing,
+        np.zeros(count),
+    )
     for _ in range(4):
         noise = pairs.noise(step)
         step = _solve(
             pairs, lags, bends, noise * (TAILS + 1) / (TAILS * wander**2 + ((lags + step)[bends] @ SIGNS) ** 2)
         )
     steady = _solve(pairs, lags, bends, np.full(len(bends), noise * (30 / wander) ** 2))
-    if reach >= count - 1 and pairs.cost(steady) - pairs.cost(step) < NO_WANDER_COST * noise:
+    if slack == 1 and reach >= count - 1 and pairs.cost(steady) - pairs.cost(step) < NO_WANDER_COST * noise:
         step = steady
 
     slopes = np.diff(lags + step)
@@ -125,3 +129,20 @@ def smooth(track: Track, prints: Fingerprints, reach: int) -> Step:
         float(np.abs(step[reach:] - step[:-reach]).max()),
         float(np.sqrt(noise / (abs(ramp @ pairs.times(ramp)) + 1e-20))),
     )
+
+
+def settle(track: Track, prints: Fingerprints) -> None:
+    """Each step brings blocks farther apart within a sample of each other.
+
+    The prior would iron out a real change of speed that the first track has only roughly. So where that track
+    bends, a prior that tightens slowly is tried as well, and wins if blocks then agree clearly better.
+    """
+    start, results = (track.lags, dict(track.jumps)), []
+    bent = np.ptp(np.diff(track.lags)) / track.spacing > CLEAR_BEND
+    for slacks in ((1, 1, 1, 1), (100, 50, 15, 4))[: 2 if bent else 1]:
+        track.lags, track.jumps = start[0], dict(start[1])
+        for reach, slack in zip((2, 6, 16, 48), slacks, strict=True):
+            smooth(track, prints, reach, slack=slack)
+        agreement = (np.maximum(compare_pairs(track, prints, 16)[0], 0) ** 2).sum() if bent else 0
+        results.append((agreement * (1.1 if slacks[0] == 1 else 1), track.lags, track.jumps))
+    _, track.lags, track.jumps = max(results, key=lambda result: result[0])
