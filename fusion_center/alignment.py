@@ -30,7 +30,7 @@ def align(job: Job, network: Network, progress: Callable[[float], None]) -> Alig
 
     def has_audio(take: Take) -> bool:
         if not take.audio_entries:
-            network.ask("audio", {take: {}})
+            network.ask("audio", {take: {}}, lambda *_: None)  # the frames join the take as they come
         return bool(take.audio_entries)
 
     axis = next(filter(has_audio, takes), None)

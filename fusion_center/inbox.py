@@ -27,7 +27,7 @@ class Inbox:
         self.heartbeat_size = 0
         self.request: Request | None = None
         self.answer: dict[int, Place] = {}
-        self.frames: Counter[str] = Counter()
+        self.frames = Counter(received=0, resent=0, lost=0)
         self.complete = False
         self._ahead: set[int] = set()
         self._missed: set[int] = set()

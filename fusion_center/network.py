@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 
@@ -12,6 +12,7 @@ from protocol.errors import BadInput
 from protocol.limits import MAX_MESSAGE_BYTES
 from protocol.messages import Frame
 
+T = TypeVar("T")
 Exchange = Callable[[list[str], Callable[[], bool]], None]
 """A driver's service: calls these nodes, and keeps the network going until the condition holds."""
 
@@ -21,8 +22,10 @@ class Network:
     center: Center
     exchange: Exchange | None  # None in a replay, where no node can answer
 
-    def ask(self, verb: str, bodies: dict[Take, dict[str, Any]]) -> dict[Take, list[Frame]]:
-        """The frames with which each take's node answered. Those that are gone are left out."""
+    def ask(
+        self, verb: str, bodies: dict[Take, dict[str, Any]], read: Callable[[Take, list[Frame]], T]
+    ) -> dict[Take, T]:
+        """What `read` makes of each node's answer. Nodes that are gone, or answer nonsense, are left out."""
         if self.exchange is None:
             return {}
         asked = []
@@ -40,8 +43,12 @@ class Network:
             [member.name for member, _ in asked],
             lambda: all(inbox.answered or member.silent or inbox is not member.inboxes[-1] for member, inbox in asked),
         )
-        return {
-            inbox.take: [inbox.take.frame(place) for _, place in sorted(inbox.answer.items())]
-            for _, inbox in asked
-            if inbox.answered
-        }
+        answers = {}
+        for member, inbox in asked:
+            if inbox.answered:
+                frames = [inbox.take.frame(place) for _, place in sorted(inbox.answer.items())]
+                try:
+                    answers[inbox.take] = read(inbox.take, frames)
+                except (ValueError, TypeError, IndexError):
+                    member.rejected["malformed"] += 1
+        return answers

@@ -47,6 +47,8 @@ def absorption_and_order(scenario: Scenario, geometry: Geometry) -> tuple[float,
         raise BadInput(
             f"this room needs reflection order {order:.0f}, above the limit of {MAX_ORDER}; make it less reverberant"
         )
+    if (echo_s := order * size.max() / SPEED_OF_SOUND_M_PER_S) > MAX_RESPONSE_S:
+        raise BadInput(f"this room echoes for {echo_s:.0f} s, above the limit of {MAX_RESPONSE_S} s")
     positions = sum(len(_path(geometry, talker)) for talker in range(len(geometry.talkers_m)))
     if 4 / 3 * order**3 * positions * len(geometry.microphones_m) > MAX_IMAGE_PATHS:
         raise BadInput("this room is too costly to render; use fewer microphones, less movement or less reverberation")

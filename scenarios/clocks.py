@@ -11,6 +11,7 @@ from wasn_dsp.time_map import TimeMap
 
 WANDER_STEP_S = 0.128
 WANDER_PULL = 0.001
+DRIFT_PPM = {"A": 0, "B": 62.5, "C": 125, "D": 250, "E": 500, "F": 1000}  # of the second node; the third has twice this
 
 
 def draw_clock(scenario: Scenario, node: int) -> TimeMap:
@@ -21,6 +22,8 @@ def draw_clock(scenario: Scenario, node: int) -> TimeMap:
         return draw(values[node % len(values)], random) if node or len(values) > 1 else 0.0
 
     start_s, skew_ppm = own(clocks.start_s), own(clocks.skew_ppm)
+    if clocks.drift:
+        skew_ppm = DRIFT_PPM[clocks.drift] * (node % 3)
     clock = TimeMap.linear(start_s, skew_ppm, scenario.duration_s + clocks.drops * clocks.drop_ms.max / 1000)
     if node and clocks.wander_ppm:
         node_s = np.arange(0, clock.node_s[-1] + WANDER_STEP_S, WANDER_STEP_S)

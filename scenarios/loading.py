@@ -14,6 +14,7 @@ from scenarios.schema import Scenario
 
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT = "meeting"
+REPLACED_BY = {"room.rt60_s": "reflection", "clocks.skew_ppm": "drift"}  # which would win over an override
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -96,7 +97,7 @@ def load_scenario(scenario: str | Path = DEFAULT, overrides: Mapping[str, Any] |
     if isinstance(room, dict) and isinstance(files := room.get("impulse_responses"), list):
         room["impulse_responses"] = [str(path.parent.resolve() / str(file)) for file in files]
     for key, value in sorted((overrides or {}).items(), key=lambda item: item[0].count(".")):
-        if key == "room.rt60_s" and isinstance(values.get("room"), dict):
-            values["room"].pop("reflection", None)  # which would otherwise win
+        if key in REPLACED_BY and isinstance(table := values.get(key.split(".")[0]), dict):
+            table.pop(REPLACED_BY[key], None)
         values = _with(values, key.split("."), value, key)
     return validate(Scenario, values, scenario)

@@ -11,6 +11,8 @@ from wasn_dsp.directivity import PatternName
 
 MAX_SIMULATED_S = 2 * 3600
 MAX_ROOM_M = 100
+MAX_SIMULATED_MICROPHONES = 256
+MAX_SIMULATED_SAMPLES = 4e9
 
 
 class Table(BaseModel):
@@ -121,6 +123,7 @@ class Clocks(Table):
     skew_ppm: Annotated[list[Annotated[Range, within(-MAX_SKEW_PPM, MAX_SKEW_PPM)]], OneOrEach] = [
         Range(min=-100, max=100)
     ]
+    drift: Literal["A", "B", "C", "D", "E", "F"] | None = None  # of Uezu et al.; replaces skew_ppm
     wander_ppm: float = Field(default=0, ge=0, le=5)
     drops: int = Field(default=0, ge=0, le=1000)
     drop_ms: Annotated[Range, within(0.01, 100_000)] = Range(min=10, max=250)
@@ -174,6 +177,14 @@ class Scenario(Table):
         ):
             if len(values) not in lengths:
                 raise ValueError(f"{key} has {len(values)} entries, but {lengths[1]} are needed")
+        if (microphones := sum(self.microphones)) > MAX_SIMULATED_MICROPHONES:
+            raise ValueError(f"{microphones} microphones in all; a simulation takes {MAX_SIMULATED_MICROPHONES}")
+        starts_s = [0, *(end for start in self.clocks.start_s for end in (start.min, start.max))]
+        seconds = self.duration_s + max(starts_s) - min(starts_s) + self.clocks.drops * self.clocks.drop_ms.max / 1000
+        if microphones * seconds * self.rate > MAX_SIMULATED_SAMPLES:
+            raise ValueError(
+                f"more than {MAX_SIMULATED_SAMPLES:.0e} samples in all; shorten it, or use fewer microphones"
+            )
         if self.room.impulse_responses and (self.talkers.sway_m or self.talkers.walking):
             raise ValueError("talkers cannot sway or walk with measured impulse responses")
         return self

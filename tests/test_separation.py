@@ -148,11 +148,11 @@ def test_drift_breaks_only_what_uses_phase_between_nodes(feature, survives):
     still, drifting = (
         simulate(
             "distributed" if survives else "co-located",
-            {"clocks.skew_ppm": skews},
+            {"clocks.drift": drift},
             align="none",
             separator=f"global-em:feature={feature}",
         ).scores["after"]["sir_db"]
-        for skews in ([0, 0, 0], [0, 1000, 2000])
+        for drift in "AF"
     )
     assert still > 12 and (drifting > still - 3) == survives
 

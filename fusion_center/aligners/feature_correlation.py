@@ -6,7 +6,9 @@ import msgpack
 
 from fusion_center.aligners import Pair, Placement
 from protocol.aligners import FeatureCorrelation
-from protocol.limits import MAX_MESSAGE_BYTES
+from fusion_center.take import Take
+from protocol.limits import MAX_DURATION_S, MAX_MESSAGE_BYTES
+from protocol.messages import Frame
 from wasn_dsp.correlation import Delay
 from wasn_dsp.framing import spans
 
@@ -30,10 +32,15 @@ def estimate(settings: FeatureCorrelation, pair: Pair) -> Placement:
 
 
 def _ask_node(settings: FeatureCorrelation, pair: Pair) -> Delay | None:
-    blocks, frames = pair.reference.features(settings, pair.rate), None
+    def read(_: Take, frames: list[Frame]) -> Delay | None:
+        delay = Delay(*map(float, answer)) if frames and (answer := msgpack.unpackb(frames[0].data)) else None
+        if delay and not (abs(delay.offset_s) < MAX_DURATION_S and delay.contrast > 0):
+            raise ValueError("not a delay")
+        return delay
+
+    blocks, delay = pair.reference.features(settings, pair.rate), None
     per_request = max(1, MAX_MESSAGE_BYTES // 8 // max([1, *(len(block.data) for block in blocks)]))
     for first, last in spans(0, len(blocks), per_request):
         body = {"blocks": blocks[first:last], "last": last == len(blocks), "max_offset_s": pair.max_offset_s}
-        frames = pair.network.ask("delay", {pair.node: body}).get(pair.node)
-    answer = frames and msgpack.unpackb(frames[0].data)
-    return Delay(*answer) if answer else None
+        delay = pair.network.ask("delay", {pair.node: body}, read).get(pair.node)
+    return delay

@@ -3,6 +3,7 @@
 The nodes' part is `node.services`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
@@ -13,6 +14,7 @@ from fusion_center.separators.global_em import aligned_posteriors, hop_of
 from fusion_center.separators.permutation import align_classes, best_orders, reordered
 from fusion_center.timeline import Timeline
 from protocol.job import Job
+from protocol.messages import Frame
 from protocol.quantizers import decode_posteriors, encode_posteriors
 from protocol.separators import DistributedEm
 from wasn_dsp import Array
@@ -39,57 +41,68 @@ class Conductor:
 
     def __call__(self, start: int, stop: int) -> Array:
         spectra = stft(self._timeline.tracks[0].read(start, stop), 2 * self._hop, self._hop)
-        outer, bits = directions(spectra), self._settings.bits
         fused = aligned_posteriors(spectra, self._talkers, START_ITERATIONS, self._job.seed)  # shared labels
-        energies = np.zeros((len(self._timeline.tracks), self._talkers))
         for _ in range(self._settings.exchanges):
-            answers = self._ask("em", dict.fromkeys(range(1, len(energies)), {}), start, stop, fused)
-            fused = decode_posteriors(encode_posteriors(fused, bits), bits, fused.shape)  # as the nodes saw it
-            local = [LineMixture.fit(outer, fused).posteriors()]
-            energies[0] = np.einsum("fkt,ft->k", fused, power(spectra[..., 0]))
-            for track, frames in answers.items():
-                data, energies[track] = msgpack.unpackb(frames[0].data)
-                local.append(decode_posteriors(data, bits, fused.shape))
-            before, fused = fused, fuse(local, fused.mean(axis=-1, keepdims=True))
-            fused = reordered(fused, align_classes(fused))
-            fused = fused[:, _matching(before.mean(axis=0), fused.mean(axis=0))]  # so the energies still apply
+            fused, energies = self._exchange(spectra, fused, start, stop)
         if self._tail is not None:
-            order = _matching(self._tail, fused.mean(axis=0)[:, : self._tail.shape[1]])
-            fused = fused[:, order]
+            fused = fused[:, _matching(self._tail, fused.mean(axis=0)[:, : self._tail.shape[1]])]
         else:
             self.tracks += nearest(energies if self._job.render_at == "nearest" else energies[:1]).tolist()
         self._tail = fused.mean(axis=0)[:, -(OVERLAP_S * self._timeline.rate // self._hop + 1) :]
         return self._collect(spectra, fused, start, stop)
+
+    def _exchange(self, spectra: Array, fused: Array, start: int, stop: int) -> tuple[Array, Array]:
+        """The next fused posteriors, and each talker's energy at each node."""
+        bits, energies = self._settings.bits, np.zeros((len(self._timeline.tracks), self._talkers))
+        sent = encode_posteriors(fused, bits)
+        given = decode_posteriors(sent, bits, fused.shape)  # as the nodes see them
+
+        def read(track: int, frames: list[Frame]) -> Array:
+            data, energies[track] = msgpack.unpackb(frames[0].data)
+            return decode_posteriors(data, bits, fused.shape)
+
+        bodies = dict.fromkeys(range(1, len(energies)), {"bits": bits, "posteriors": sent})
+        local = [LineMixture.fit(directions(spectra), given).posteriors(), *self._ask("em", bodies, start, stop, read)]
+        energies[0] = np.einsum("fkt,ft->k", given, power(spectra[..., 0]))
+        joint = fuse(local, given.mean(axis=-1, keepdims=True))
+        joint = reordered(joint, align_classes(joint))
+        return joint[:, _matching(given.mean(axis=0), joint.mean(axis=0))], energies
 
     def _collect(self, spectra: Array, fused: Array, start: int, stop: int) -> Array:
         """Each node masks its own signal. The first stands in for any that does not answer."""
         masks = fused.argmax(axis=1)[..., None] == np.arange(self._talkers)
         talkers = istft(spectra[..., :1] * masks, self._hop, stop - start)
         wanted = {track: np.flatnonzero(np.equal(self.tracks, track)).tolist() for track in set(self.tracks) - {0}}
-        extras = {track: {"wanted": numbers} for track, numbers in wanted.items()}
-        hard = np.maximum(masks.mT, 1e-9, dtype=np.float32)
-        for track, frames in self._ask("mask", extras, start, stop, hard, bits=1).items():
+
+        def read(track: int, frames: list[Frame]) -> None:
             for frame in frames:
-                block = self._job.audio_codec.decode(frame.data, self._timeline.rate, frame.samples, len(wanted[track]))
-                talkers[frame.first : frame.first + frame.samples, wanted[track]] = block
+                samples = min(frame.samples, self._timeline.rate)
+                block = self._job.audio_codec.decode(frame.data, self._timeline.rate, samples, len(wanted[track]))
+                talkers[frame.first : frame.first + samples, wanted[track]] = block
+
+        hard = {"bits": 1, "posteriors": encode_posteriors(np.maximum(masks.mT, 1e-9, dtype=np.float32), 1)}
+        self._ask("mask", {track: hard | {"wanted": own} for track, own in wanted.items()}, start, stop, read)
         return talkers
 
     def _ask(
-        self, verb: str, extras: dict[int, Any], start: int, stop: int, fused: Array, bits: int = 0
-    ) -> dict[int, Any]:
-        timeline, bits = self._timeline, bits or self._settings.bits
-        common = {"talkers": self._talkers, "bits": bits, "posteriors": encode_posteriors(fused, bits)}
-        start, stop, bodies = start + timeline.first, stop + timeline.first, {}
-        for track, extra in extras.items():
+        self,
+        verb: str,
+        bodies: dict[int, dict[str, Any]],
+        start: int,
+        stop: int,
+        read: Callable[[int, list[Frame]], Any],
+    ) -> list[Any]:
+        """Adds to each track's request where the block lies in that node's own time."""
+        timeline, requests, tracks = self._timeline, {}, {}
+        span = {"start": start + timeline.first, "stop": stop + timeline.first, "rate": timeline.rate, "hop": self._hop}
+        for track, body in bodies.items():
             take, time_map = timeline.tracks[track].takes[-1]  # only the latest process can answer
-            around = time_map.to_node(np.array([start, stop]) / timeline.rate) + [-1, 1]
-            first_s, last_s = np.clip(around, 0, take.seconds)
+            around_s = time_map.to_node(np.array([span["start"], span["stop"]]) / timeline.rate) + [-1, 1]
+            first_s, last_s = np.clip(around_s, 0, take.seconds)
             if first_s < last_s:
-                span = {"knots": time_map.cut(first_s, last_s).knots, "start": start, "stop": stop}
-                bodies[take] = common | extra | {"span": span | {"rate": timeline.rate, "hop": self._hop}}
-        answers = timeline.network.ask(verb, bodies)
-        takes = {track: timeline.tracks[track].takes[-1][0] for track in extras}
-        return {track: answers[take] for track, take in takes.items() if answers.get(take)}
+                knots = time_map.cut(first_s, last_s).knots
+                requests[take], tracks[take] = body | {"talkers": self._talkers, "span": span | {"knots": knots}}, track
+        return list(timeline.network.ask(verb, requests, lambda take, frames: read(tracks[take], frames)).values())
 
 
 def _matching(wanted: Array, given: Array) -> Array:

@@ -17,8 +17,10 @@ def separate(settings: Peer, timeline: Timeline, job: Job) -> Talkers:
         if isinstance(settings, AuxIva | Ilrma) and talkers > mixture.shape[1]:
             raise WasnError(f"{settings.name} needs a microphone for each of the {talkers} talkers")
         hop = round(settings.frame_ms * rate / 4000)
-        # They invert matrices unguarded, which a dead or duplicated channel would make singular.
-        dither = np.random.default_rng(job.seed).normal(0, 1e-4 * mixture.std() + 1e-9, mixture.shape)
+        # They invert matrices unguarded, which a duplicated channel would make singular, and they weight
+        # digital silence so heavily that it needs a noise floor.
+        level = (mixture.std() + 1e-6) * np.where(mixture == 0, 0.05, 1e-4)
+        dither = level * np.random.default_rng(job.seed).standard_normal(mixture.shape)
         spectra = stft(mixture + dither, 4 * hop, hop).transpose(1, 0, 2).astype(complex)
         state = np.random.get_state()  # noqa: NPY002 - they draw from the global generator
         np.random.seed(job.seed % 2**32)  # noqa: NPY002

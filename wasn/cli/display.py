@@ -18,6 +18,7 @@ from wasn.report.tables import Rows, node_rows, quality_rows, timing_rows
 if TYPE_CHECKING:
     from wasn import Result, SweepResult
 
+LOG_EVERY_S = 5  # the live table, where standard error is no terminal
 STYLES = {"locked": "green", "unlocked": "yellow", "lost": "red"}
 SHORT_HEADINGS = {
     "methods.align": "method",
@@ -59,22 +60,23 @@ def watching() -> Iterator[OnEvent]:
     """A progress bar on standard error, with the nodes' table above it at the real-time pace."""
     console = Console(stderr=True)
     progress = Progress(TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    tasks = [progress.add_task("starting", total=None)]
+    task, logged_s = progress.add_task("starting", total=None), 0.0
 
     def on_event(event: dict[str, Any]) -> None:
+        nonlocal logged_s
         if "address" in event:
             event = {"stage": f"listening on {event['address']}"}
         if "nodes" in event:
-            live.update(Group(_table(node_rows(event["nodes"])), progress))
-            event = {"stage": "receiving", "seconds": max(node["seconds"] for node in event["nodes"])}
+            table, seconds = _table(node_rows(event["nodes"])), max(node["seconds"] for node in event["nodes"])
+            live.update(Group(table, progress))
+            if not console.is_terminal and seconds >= logged_s + LOG_EVERY_S:
+                console.print(table, "")
+                logged_s = seconds
+            event = {"stage": "receiving", "seconds": seconds}
         if "stage" in event:
-            task = progress.tasks[0]
-            task.total, seconds = (1 if "done" in event else None), event.get("seconds")
-            progress.update(
-                tasks[0],
-                description=event["stage"] + (f" {seconds:.0f} s" if seconds else ""),
-                completed=min(event.get("done", 0), 0.999),
-            )
+            progress.tasks[0].total = 1 if "done" in event else None
+            description = event["stage"] + (f" {event['seconds']:.0f} s" if event.get("seconds") else "")
+            progress.update(task, description=description, completed=min(event.get("done", 0), 0.999))
 
     with Live(progress, console=console, transient=True, refresh_per_second=5, redirect_stdout=False) as live:
         yield on_event

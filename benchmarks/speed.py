@@ -1,0 +1,225 @@
+"""Wall time, CPU and peak memory of every command, call and method: python benchmarks/speed.py --speech DIR
+
+Name sections to run only those. Inputs are rendered first, from seeds that nothing was tuned on.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import soundfile
+
+import wasn
+from protocol.aligners import ALIGNERS
+from protocol.codecs import CODECS
+from protocol.separators import SEPARATORS
+
+WASN = [Path(sys.executable).with_name("wasn")]
+MONO = {"nodes.microphones": 1}
+TURNS = {"talkers.activity": "turns", "clocks.wander_ppm": 0.05}
+numbers = count()
+
+
+def fresh():
+    return SCRATCH / str(next(numbers))
+
+
+@cache
+def _rendered(scenario, changes):
+    options = {"separator": "none", "align": "none", "driver": "memory", "codec": "pcm16"}
+    run = wasn.run(scenario, set=json.loads(changes), seed=2000, speech=SPEECH, export=True, out=fresh(), **options)
+    return [run.folder / "recordings" / f"{node.name}.wav" for node in run.nodes]
+
+
+def recordings(changes=None, scenario="meeting"):
+    return _rendered(scenario, json.dumps(changes or {}))
+
+
+def truth(files):
+    return json.loads((files[0].parent / "truth/truth.json").read_text())
+
+
+def cpu_s():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def timed(label, *words, program=WASN, note=lambda result: "", watch=lambda role, size_mb: None):
+    """Runs a command, and prints a row. Memory is the peak resident size of its largest process and largest node."""
+    out, started_s, before_s, peaks = fresh(), time.monotonic(), cpu_s(), {"any": 0, "node": 0}
+    words = [str(out) if word == "OUT" else str(word) for word in words]
+    with psutil.Popen([*program, *words], stdout=subprocess.DEVNULL, cwd=SCRATCH) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children()]
+                for each in family[:2] + family[-2:]:  # looking at all of 64 would cost more than they do
+                    role, size_mb = each.cmdline()[-1:], each.memory_info().rss / 1e6
+                    peaks["any"], peaks["node"] = (
+                        max(peaks["any"], size_mb),
+                        max(peaks["node"], size_mb * (role == ["node"])),
+                    )
+                    watch(role, size_mb)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.05)
+    wall_s = time.monotonic() - started_s
+    remark = note(wasn.Result(out)) if (out / "report.json").exists() else ""
+    remark += f" (exit {process.returncode})" * bool(process.returncode)
+    print(
+        f"| {label} | {wall_s:.2f} | {cpu_s() - before_s:.2f} | {peaks['any']:.0f} | {peaks['node']:.0f} | {remark} |",
+        flush=True,
+    )
+    subprocess.run(["rm", "-rf", out], check=True)
+
+
+def costs(result):
+    stages = result.report["fusion_center"]["cpu_s"]
+    node_percent = np.mean([node.cpu_percent for node in result.nodes[1:] or result.nodes])
+    return f"node {node_percent:.3f}%, align {stages['alignment']:.2f} s, separate {stages['separation']:.2f} s"
+
+
+def skew_error(files):
+    def note(result):
+        errors = [
+            node.skew_ppm - true["skew_ppm"] for node, true in zip(result.nodes, truth(files)["nodes"], strict=True)
+        ]
+        return f"skew error {np.sqrt(np.mean(np.square(errors[1:]))):.2f} ppm RMS, {np.abs(errors).max():.2f} at worst"
+
+    return note
+
+
+def commands():
+    files = recordings()
+    for words in (["--help"], ["list"], ["init"], ["keys", "a", "b", "--out", "OUT"], ["run", "--out", "OUT"]):
+        timed(f"wasn {words[0]}", *words)
+    timed("wasn compare", "compare", "--out", "OUT")
+    for task in ("align", "sync", "separate"):
+        timed(f"wasn {task}, 20 s meeting", task, *files, "--out", "OUT", note=costs)
+        call = f"import sys, soundfile, wasn; wasn.{task}([soundfile.read(file) for file in sys.argv[1:]])"
+        timed(f"wasn.{task}() on arrays", "-c", call, *files, program=[sys.executable])
+    kept = wasn.sync(files)
+    timed("wasn replay --task separate", "replay", kept.folder, "--task", "separate", "--out", "OUT")
+    import pyroomacoustics as pra
+
+    mixture = np.hstack([soundfile.read(file)[0] for file in files])
+    spectra, started_s = pra.transform.stft.analysis(mixture, 8192, 2048, win=pra.hann(8192)), time.monotonic()
+    pra.bss.auxiva(spectra, n_iter=100, model="gauss")
+    print(f"| AuxIVA alone, frame 8192, 100 iterations | {time.monotonic() - started_s:.2f} | | | | |")
+
+
+def methods():
+    files, pair = recordings(), recordings({"duration_s": 20}, "wall-array")
+    for name in [name for name, kind in ALIGNERS.kinds.items() if kind.needs != "truth"]:
+        timed(f"align with {name}", "align", *files, "--align", name, "--out", "OUT", note=costs)
+    for name in [name for name, kind in SEPARATORS.kinds.items() if not kind.needs_truth]:
+        given, talkers = (pair, 2) if name in ("geometry", "small-array") else (files, 3)
+        timed(
+            f"separate with {name}",
+            "separate",
+            *given,
+            "--separator",
+            name,
+            "--talkers",
+            talkers,
+            "--out",
+            "OUT",
+            note=costs,
+        )
+    for name in CODECS.kinds:
+        timed(f"sync with {name}", "sync", *files, "--codec", name, "--out", "OUT", note=costs)
+
+
+def nodes():
+    for number in (2, 8, 32, 64):
+        files = recordings(MONO | {"nodes.count": number})
+        timed(f"align, {number} nodes", "align", *files, "--out", "OUT", note=skew_error(files))
+    timed("separate, 64 nodes", "separate", *files, "--out", "OUT", note=costs)
+
+
+def rates():
+    for rate in (8000, 48000):
+        for task in ("align", "sync", "separate"):
+            timed(f"{task}, {rate} Hz", task, *recordings({"rate": rate}), "--out", "OUT", note=costs)
+
+
+def talker_changes(files):
+    def note(result):
+        owners, first_s = set(), result.timeline_start_s
+        for turn in truth(files)["turns"][:-1]:
+            start, stop = (round((max(turn[key], 0) - first_s) * result.rate) for key in ("start_s", "end_s"))
+            parts = [
+                soundfile.read(result.folder / each["file"], start=start, stop=stop)[0]
+                for each in result.report["talkers"]
+            ]
+            owners.add((turn["talker"], np.argmax([part @ part for part in parts])))
+        return f"{len(result.report['talkers'])} files, {len(owners)} pairings of talker and file"
+
+    return note
+
+
+def durations():
+    for seconds in (4, 36, 360, 3600):
+        files = recordings(MONO | TURNS | {"nodes.count": 2, "duration_s": seconds})
+        for words in (["align"], ["align", "--align", "stle"], ["sync"]):
+            timed(f"{' '.join(words)}, 2 x {seconds} s", *words, *files, "--out", "OUT", note=costs)
+    for seconds in (180, 1800):
+        files = recordings(TURNS | {"duration_s": seconds})
+        timed(f"separate, conversation of {seconds} s", "separate", *files, "--out", "OUT", note=talker_changes(files))
+
+
+def realtime():
+    files, sizes_mb = recordings(MONO | TURNS | {"nodes.count": 16, "duration_s": 300}), []
+
+    def watch(role, size_mb):
+        if role == ["fusion_center"]:
+            sizes_mb.append((time.monotonic(), size_mb))
+
+    def note(result):
+        minutes = [
+            max(size for at_s, size in sizes_mb if (at_s - sizes_mb[0][0]) // 60 == minute) for minute in range(4)
+        ]
+        latency = {key: round(value, 1) for key, value in result.report["live"]["latency_s"].items()}
+        return f"latency {latency} s; fusion center's peak by minute {np.round(minutes).tolist()} MB"
+
+    timed(
+        "separate, 16 nodes, 300 s, real time",
+        "separate",
+        *files,
+        "--pace",
+        "realtime",
+        "--out",
+        "OUT",
+        note=note,
+        watch=watch,
+    )
+
+
+def workers():
+    (grid := fresh().with_suffix(".toml")).write_text(
+        'scenario = "hall"\nseeds = 100\ngrid.methods.align = ["stle", "gcc-phat"]'
+    )
+    for number in (1, 2):
+        timed(f"sweep of 200 hall cells, {number} workers", "sweep", grid, "--workers", number, "--out", "OUT")
+
+
+if __name__ == "__main__":
+    sections = {
+        section.__name__: section for section in (commands, methods, nodes, rates, durations, realtime, workers)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(sections))
+    parser.add_argument("--speech", type=Path)
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        SCRATCH, SPEECH = Path(folder), arguments.speech
+        print("| job | wall s | CPU s | largest process MB | node MB | |\n|---|---|---|---|---|---|")
+        for name in arguments.sections or sections:
+            sections[name]()
