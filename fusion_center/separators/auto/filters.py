@@ -21,6 +21,7 @@ BAND_HZ = 1000  # bins are processed in bands this wide, which bounds the memory
 BEAM_FRAMES_S = (0.32, 0.64, 1.28)
 BEAM_ITERATIONS = 4
 TRIAL_RATE = 4000
+HISS_FROM_HZ = 2500
 SMOOTHING_HZ = 40
 POOR_FIT = 0.06  # the unexplained share of the energy at which both estimates count equally
 
@@ -61,12 +62,13 @@ def _masked(signal: Array, rate: int, seconds: float, activity: Activity, target
     size, hop = _mask_frame(seconds, signal.shape[1], rate)
     spectra, priors = stft(signal, size, hop), activity.at(len(signal), size, hop)
     iterations = 2 if signal.shape[1] > len(targets) and seconds > 10 else 8
-    talkers = [
-        _wiener(
-            spectra[band], refine(outer_products(spectra[band]), priors, iterations, loading=1e-3, anchor=0.4), targets
-        )
-        for band in _bands(size, rate)
-    ]
+    talkers, below = [], priors
+    for band in _bands(size, rate):
+        # Up here a talker is loudest between its vowels, so each band starts from the one below it.
+        start, anchor = (below, 0.1) if band.start > HISS_FROM_HZ * size / rate else (priors, 0.4)
+        posteriors = refine(outer_products(spectra[band]), start, iterations, loading=1e-3, anchor=anchor)
+        below = posteriors[len(posteriors) // 2 :].mean(axis=0)
+        talkers.append(_wiener(spectra[band], posteriors, targets))
     return istft(np.concatenate(talkers), hop, len(signal))
 
 
@@ -145,7 +147,7 @@ def extract(signal: Array, rate: int, seconds: float, activity: Activity, target
 
 def imitate(signal: Array, rate: int, taught: Array, talkers: Array) -> Array:
     """Separates a stretch too short to learn from, as a better array did on the `taught` samples nearby."""
-    size, hop = _frame(0.256, rate)
+    size, hop = _frame(min(0.512, taught.sum() / rate / 12), rate)
     spectra, lesson, answers = (stft(part, size, hop) for part in (signal, signal * taught, talkers * taught))
     estimate = spectra @ _least_squares(lesson, answers)
     if 1 < signal.shape[1] <= talkers.shape[1]:
