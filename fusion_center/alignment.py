@@ -78,7 +78,7 @@ def align(job: Job, network: Network, progress: Callable[[float], None]) -> Alig
                 continue
             if not (own and anchor) or (
                 (reference_lost or bridge.audio_entries)
-                and _overlap_s(own, onward) > 1.5 * _overlap_s(own, anchor) + USEFUL_OVERLAP_S
+                and _overlap_s(own, onward) > 1.1 * _overlap_s(own, anchor) + USEFUL_OVERLAP_S
             ):
                 wanting.append(take)
         if wanting and not has_audio(bridge):

@@ -154,6 +154,7 @@ class GccPhat(FeatureCorrelation):
 
     name = "gcc-phat"
     OVERSAMPLING: ClassVar = 2
+    PEAK_WIDTH_S: ClassVar = 0.002  # takes in the echo from a wall right behind the microphone
 
     decimation: int = setting(8, "send the lowest 1/D of the band", 1, 64)
     peaks: int = setting(2, "peaks to average", 1, 16)
@@ -190,7 +191,13 @@ class GccPhat(FeatureCorrelation):
         return Trace(tape.read, len(tape), rate * step / hop)
 
     def delay(self, reference: Trace, node: Trace, max_offset_s: float | None) -> Delay | None:
-        return find_delay(reference, node, peaks=self.peaks, peak_width=self.OVERSAMPLING, max_offset_s=max_offset_s)
+        # Offsets within half a frame need no other frame lags. That is eq. 2.71 itself, which plays down late echoes.
+        frame_s = self.frame_ms / 1000
+        taper_s = frame_s if (max_offset_s or np.inf) < 0.55 * frame_s else np.inf
+        width = max(self.OVERSAMPLING, round(self.PEAK_WIDTH_S * node.rate))
+        return find_delay(
+            reference, node, peaks=self.peaks, peak_width=width, max_offset_s=max_offset_s, taper_s=taper_s
+        )
 
 
 @dataclass(frozen=True)

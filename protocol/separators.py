@@ -116,7 +116,7 @@ class DistributedEm(Clustering):
     needs_audio = False
 
     bits: int = setting(2, "bits per posterior", 1, 8)
-    exchanges: int = setting(3, "rounds of fusion and feedback", 1, 100)
+    exchanges: int = setting(5, "rounds of fusion and feedback", 1, 100)
 
 
 @dataclass(frozen=True)

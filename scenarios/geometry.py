@@ -72,9 +72,8 @@ def _place_nodes(scenario: Scenario, size_m: Array, table_m: Array) -> tuple[Arr
         places = np.array(nodes.positions_m)
     elif nodes.layout == "corners":
         corners = np.array([[0, 0, 1], [1, 1, 1], [1, 0, 1], [0, 1, 1]])[index % 4]
-        inset_m = (
-            0.1 + nodes.spacing_m.max * (max(scenario.microphones) - 1) / 2 + 0.5 * (index // 4)[:, None] * [1, 1, 0]
-        )
+        half_row_m = nodes.spacing_m.max * (max(scenario.microphones) - 1) / 2
+        inset_m = 0.02 + half_row_m + 0.5 * (index // 4)[:, None] * [1, 1, 0]  # a fifth node sits further in
         places = np.abs(corners * size_m - inset_m)
     elif nodes.layout == "walls":
         inward = heading(np.array([0, 1, 2, 3])[index % 4] * np.pi / 2).round()

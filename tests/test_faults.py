@@ -152,6 +152,9 @@ def check_random_mix(seed, driver):
             found, true = (TimeMap.from_knots(each["time_map"]) for each in (node, node["truth"]))
             times_s = np.linspace(0, node["time_map"][-1][0], 200)
             wrong = np.abs(found.to_reference(times_s) - true.to_reference(times_s)) > 0.012
+            if result.nodes[0].state == "lost" and any(fault["kind"] == "drop" for fault in result.report["faults"]):
+                # Once the reference is gone, the time axis runs on another node's clock, drops and all.
+                wrong &= true.to_reference(times_s) < result.report["nodes"][0]["seconds"]
             drops = sum(fault["kind"] == "drop" for fault in result.report["faults"])
             assert wrong.mean() * times_s[-1] <= 0.2 + 2.5 * drops  # a drop's place is known less well than its size
 

@@ -70,24 +70,34 @@ class Delay:
 
 
 EXCERPT_S = 60
-SAME_MATCH_S = 0.15  # talkers' delays and early echoes lie within this of each other
+SAME_MATCH_S = 0.15  # a peak this near the highest is an echo or another talker, and no rival
+TALKER_SPREAD_S = 0.04  # one farther than this is more often an echo than a talker
 
 
 def find_delay(
-    reference: Trace, signal: Trace, *, peaks: int = 1, peak_width: int = 1, max_offset_s: float | None = None
+    reference: Trace,
+    signal: Trace,
+    *,
+    peaks: int = 1,
+    peak_width: int = 1,
+    max_offset_s: float | None = None,
+    taper_s: float = np.inf,
 ) -> Delay | None:
     """The mean position of the highest cross-correlation peaks (thesis eq. 4.11); None for silence.
 
     An overlap holds the start or the end of the shorter signal, so three excerpts of it are enough.
+    `taper_s` weights the lags as correlating Hann frames of that length would.
     """
     if signal.length > reference.length:
-        swapped = find_delay(signal, reference, peaks=peaks, peak_width=peak_width, max_offset_s=max_offset_s)
+        swapped = find_delay(
+            signal, reference, peaks=peaks, peak_width=peak_width, max_offset_s=max_offset_s, taper_s=taper_s
+        )
         return swapped and Delay(-swapped.offset_s, swapped.contrast)
     size = min(signal.length, round(EXCERPT_S * signal.rate))
     if size < 3:
         return None
     bound = reference.length if max_offset_s is None else int(np.ceil(max_offset_s * signal.rate))
-    near = max(2, round(SAME_MATCH_S * signal.rate))
+    near, spread = (max(2, round(seconds * signal.rate)) for seconds in (SAME_MATCH_S, TALKER_SPREAD_S))
     best: Delay | None = None
     for start in sorted({0, (signal.length - size) // 2, signal.length - size}):
         part = signal.read(start, start + size)
@@ -98,12 +108,14 @@ def find_delay(
             whole = reference.read(low, high)
             values = correlate(whole, part) / (np.linalg.norm(whole) * np.linalg.norm(part) + 1e-20)
             lags = np.arange(len(values)) + (low - start - size + 1)
-            allowed = np.where(np.abs(lags) <= bound, values, -np.inf)
+            allowed = np.where(
+                np.abs(lags) <= bound, values * np.exp(-7 * (lags / signal.rate / taper_s) ** 2), -np.inf
+            )
             top = int(allowed.argmax())
             if not allowed[top] > 0:
                 continue
-            begin = max(top - near, 0)
-            chosen = highest_peaks(allowed[begin : top + near + 1], peaks, apart=peak_width)
+            begin = max(top - spread, 0)
+            chosen = highest_peaks(allowed[begin : top + spread + 1], peaks, apart=peak_width)
             lag = lags[0] + np.mean([parabolic_peak(values, begin + index) for index in chosen])
             summits = local_maxima(values)
             rival = values[summits[np.abs(summits - top) > near]].max(initial=1e-9)

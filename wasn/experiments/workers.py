@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
@@ -53,6 +54,7 @@ def worker_pool(workers: int | None, scheduler: str | None) -> Iterator[tuple[Po
 
     if workers is not None and workers < 1:
         raise BadInput(f"workers must be at least 1, not {workers}")
+    warnings.filterwarnings("ignore", "A worker (was restarted|stopped)")  # loky renews those that have grown
     count = workers or loky.cpu_count()
     pool = partial(  # gives a new executor if a worker's death broke the last
         loky.get_reusable_executor,

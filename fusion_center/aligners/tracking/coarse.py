@@ -14,6 +14,7 @@ from fusion_center.aligners.tracking.probe import ALL_SKEWS, Envelopes, Match, S
 from protocol.limits import MAX_SKEW_PPM
 
 STRETCH_FRAMES = (24, 80)
+END_FRAMES = (12, 6)
 MOST_BINS = 500
 LOW_BAND_HZ = 2000
 LEAST_JUMP_S = 0.04  # smaller ones barely lower the coherence, and are left to `jumps`
@@ -72,7 +73,10 @@ class Search:
             if fruitless == 0:
                 waiting += ranked[TRIES_PER_ROUND:]
             batch = max(8, SEARCH_STEPS_PER_ROUND // len(self._evidence.reference_envelope))
-        return self._consistent(self._pieces())
+        matches = sorted(self._matches.values(), key=lambda match: match.centre)
+        if matches:
+            matches = [*self._jumped_end(matches[0], last=False), *matches, *self._jumped_end(matches[-1], last=True)]
+        return self._consistent(self._pieces(matches))
 
     def _suggest(self, index: int) -> list[tuple[float, float]]:
         stretch = self._stretches[index]
@@ -126,12 +130,29 @@ class Search:
                     last = replace(match, skew=float(np.median(skews)))
                 index += step
 
-    def _pieces(self) -> list[list[Match]]:
+    def _jumped_end(self, match: Match, *, last: bool) -> list[Match]:
+        """The first or last seconds of the overlap, if a jump parts them from the rest of their stretch."""
+        evidence, rate = self._evidence, self._evidence.rate
+        start, stop = max(0, round(-match.lag)), min(evidence.samples, round(len(evidence.reference) - match.lag))
+        for length in (frames * evidence.size for frames in END_FRAMES if 3 * frames * evidence.size < stop - start):
+            stretch = Stretch(evidence, stop - length if last else start, length, self._columns)
+            lag = match.lag_at(stretch.centre)
+            nearby = stretch.nearby_lag(lag, NEARBY_S * rate)
+            if (stretch.centre > match.centre) == last and abs(nearby - lag) > LEAST_JUMP_S * rate:
+                jumped, kept = (stretch.match(each, [match.skew]) for each in (nearby, lag))
+                if (
+                    jumped.surprise > max(CHANCE_NATS + 4, 1.5 * kept.surprise)
+                    and jumped.coherence > 0.4 * match.coherence
+                ):
+                    return [replace(jumped, skew=match.skew)]
+        return []
+
+    def _pieces(self, matches: list[Match]) -> list[list[Match]]:
         def slip(one: Match, other: Match) -> float:
             return min(abs(one.lag_at(other.centre) - other.lag), abs(other.lag_at(one.centre) - one.lag))
 
         pieces: list[list[Match]] = []
-        for _, match in sorted(self._matches.items()):
+        for match in matches:
             if not pieces or slip(pieces[-1][-1], match) > 0.75 * LEAST_JUMP_S * self._evidence.rate:
                 pieces.append([])
             pieces[-1].append(match)
@@ -162,5 +183,5 @@ class Search:
 
     def envelope_lag(self, match: Match) -> float:
         """A second opinion on a match's lag, which growing only carried over from the anchor."""
-        stretch = Stretch(self._evidence, round(match.centre - self.length / 2), self.length, self._columns)
+        stretch = Stretch(self._evidence, round(match.centre - match.length / 2), match.length, self._columns)
         return stretch.nearby_lag(match.lag, 1.5 * LEAST_JUMP_S * self._evidence.rate)

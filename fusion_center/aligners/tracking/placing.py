@@ -12,9 +12,9 @@ EXAMPLE_BLOCKS = 32
 def add_jump(track: Track, low: float, high: float, size: float) -> None:
     """Puts a jump where, between two positions, the frames stop fitting the lag before it."""
     evidence, span = track.evidence, EXAMPLE_BLOCKS * track.block_frames
-    first, last = np.clip(
-        (np.array([low, high]) - evidence.size / 2) // evidence.hop, track.frames.start, track.frames.stop
-    ).astype(int)
+    # Both sides keep at least a block as their example, or the side without one would always lose.
+    inner = track.frames.start + track.block_frames, track.frames.stop - track.block_frames
+    first, last = np.clip((np.array([low, high]) - evidence.size / 2) // evidence.hop, *inner).astype(int)
     jumped = float(track.jumped(np.array((low + high) / 2)))
     examples = (
         track.fingerprints(range(max(first - span, track.frames.start), first), jumped),

@@ -1,6 +1,6 @@
 """Tests one stretch of a node against the reference: envelopes suggest a lag, and phases confirm it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ LEAST_SURPRISE = 25  # nats against chance
 @dataclass(frozen=True)
 class Match:
     centre: float
+    length: int
     lag: float  # reference position minus node position, at the centre
     skew: float
     coherence: float  # 1 if the cross-spectra of all frames agree, 0 by chance
@@ -93,7 +94,7 @@ class Stretch:
     def match(self, lag: float, skews: list[float]) -> Match:
         """Finds the skew, near any of these, at which each bin's cross-spectrum adds up over the frames."""
         evidence, centres = self._evidence, self._evidence.centres(self._frames)
-        best = Match(self.centre, lag, skews[0], 0.0, 0.0)
+        best = Match(self.centre, self.stop - self.start, lag, skews[0], 0.0, 0.0)
         if len(centres) < 2:
             return best
         slope = best.slope if len(skews) == 1 else 0.0
@@ -113,5 +114,6 @@ class Stretch:
             surprise = total**2 / float(energy @ energy) * (gain - 1 - np.log(gain))  # the tail of a gamma law
             if surprise > best.surprise:
                 found = skew + np.interp(parabolic_peak(sums, top), np.arange(len(grid)), grid)
-                best = Match(self.centre, lag, float(found), float((gain - 1) / max(ceiling - 1, 1)), float(surprise))
+                coherence = float((gain - 1) / max(ceiling - 1, 1))
+                best = replace(best, skew=float(found), coherence=coherence, surprise=float(surprise))
         return best
