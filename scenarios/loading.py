@@ -25,13 +25,16 @@ def bundled_names() -> list[str]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        values = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path}: not valid TOML: {error}") from None
+    if not values:
+        raise BadInput(f"{path}: holds no keys")
+    return values
 
 
 def locate(scenario: str | Path, folder: Path = Path()) -> Path:

@@ -1,5 +1,6 @@
 """The `wasn` command. Commands import their work when called, so that help is instant."""
 
+import io
 import os
 import signal
 import sys
@@ -29,6 +30,8 @@ app.command("list")(catalog.list_all)
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show must not cost the run
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda number, _: sys.exit(128 + number))  # unwinds, which ends the children
     try:
