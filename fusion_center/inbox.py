@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from fusion_center.spool import Place
 from fusion_center.take import Entry, Take
-from protocol.aligners import Aligner, Block, feature_rate
+from protocol.aligners import Block, feature_rate
+from protocol.job import PATIENCE_S, Job
 from protocol.limits import MAX_DURATION_S
 from protocol.messages import CREDIT, Frame, Heartbeat, Hello, Rejected
 from protocol.meter import Channel
@@ -20,8 +21,9 @@ class Request(NamedTuple):
 
 
 class Inbox:
-    def __init__(self, hello: Hello, take: Take, aligner: Aligner) -> None:
-        self.hello, self.take, self._aligner = hello, take, aligner
+    def __init__(self, hello: Hello, take: Take, job: Job) -> None:
+        self.hello, self.take, self._aligner = hello, take, job.aligner
+        self._longest_gap_s = 5 * max(job.patience_s, PATIENCE_S)
         self.received = 0
         self.heartbeat: Heartbeat | None = None
         self.heartbeat_size = 0
@@ -72,9 +74,14 @@ class Inbox:
         elif self.request and frame.request == self.request.number:
             self.answer[frame.sequence] = place
 
+    @property
+    def _reach_s(self) -> float:
+        """One message cannot make the fusion center write hours of silence."""
+        return min(self.take.seconds + self._longest_gap_s, MAX_DURATION_S)
+
     def _check(self, frame: Frame, rate: int, block: int) -> None:
         """Frames come a block at a time, so their numbers bound how far the sound can have come."""
-        latest = min(frame.sequence * block, MAX_DURATION_S * rate)
+        latest = min(frame.sequence * block, self._reach_s * rate)
         if not 0 < frame.samples <= block or frame.first % block or frame.first > latest:
             raise Rejected("malformed")
 
@@ -83,7 +90,7 @@ class Inbox:
             self.heartbeat, self.heartbeat_size = heartbeat, size
             self._advance(heartbeat.floor)
             if heartbeat.ended or not (self.take.audio_entries or self.take.feature_entries):
-                self.take.samples = min(heartbeat.captured, MAX_DURATION_S * self.take.rate)
+                self.take.samples = min(heartbeat.captured, round(self._reach_s * self.take.rate))
 
     def missing(self) -> list[int]:
         sent = self.heartbeat.sent if self.heartbeat else 0

@@ -124,7 +124,7 @@ class Center:
                 raise Rejected("malformed")
             spooled()
             take = Take(member.name, len(member.inboxes), hello, self.spool, member.rejected)
-            member.inboxes.append(Inbox(hello, take, self._aligner))
+            member.inboxes.append(Inbox(hello, take, self.job))
             member.downlink.add(Channel.CONTROL, wire=HANDSHAKE_BYTES)
         job, reference = self.job, member.name == self.job.nodes[0]
         welcome = Welcome(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import RATE, command, heard, simulate, voice
+from support import RATE, WASN, command, heard, simulate, voice
 
 import wasn
 
@@ -71,6 +71,31 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path, files, words, cause):
     done = command(*words.split(), cwd=tmp_path)
     assert (done.returncode, len(done.stderr.strip().splitlines())) == (2, 1) and cause in done.stderr
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    "assignments",
+    [
+        "nodes.count=5000",
+        "nodes.microphones=99",
+        "duration_s=1e7",
+        "rate=1000000",
+        "room.size_m=[900,900,9]",
+        "room.reflection=0.999",
+        "nodes.count=200",
+        "nodes.count=100 duration_s=7000 rate=48000",
+        "nodes.count=100 room.rt60_s=0.7 talkers.walking=3",
+    ],
+)
+def test_past_a_limit_it_refuses_even_under_a_memory_cap(tmp_path, assignments):
+    words = [word for assignment in assignments.split() for word in ("--set", assignment)]
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -v 1000000; exec "$@"', "sh", *WASN, "run", *words],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, len(done.stderr.strip().splitlines())) == (2, 1), done.stderr
 
 
 def test_list_shows_methods_with_their_settings():

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
-from support import QUICK, RATE, error_db, simulate, voice
+from support import RATE, error_db, simulate, voice
 
 from node.capture import Capture
 from node.sources import open_source

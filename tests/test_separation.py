@@ -90,7 +90,7 @@ def test_who_spoke_when():
 
 
 @pytest.mark.parametrize("name", ["gcc-mask", "duet", "histogram", "lost", "geometry", "small-array"])
-@pytest.mark.parametrize("variant", ["unmix=mask", "unmix=l1", "windows=mix3"])
+@pytest.mark.parametrize("variant", ["unmix=mask", "unmix=l1", "windows=mix3", "windows=mix7"])
 def test_the_thesis_methods_separate_two_talkers_without_echo(name, variant):
     changes = ANECHOIC | ({"nodes.directivity": "omni"} if name == "gcc-mask" else {})
     assert simulate("wall-array", changes, separator=f"{name}:{variant}").scores["sdr_improvement_db"] > 6

@@ -5,8 +5,8 @@ from dataclasses import replace
 import msgpack
 
 from fusion_center.aligners import Pair, Placement
-from protocol.aligners import FeatureCorrelation
 from fusion_center.take import Take
+from protocol.aligners import FeatureCorrelation
 from protocol.limits import MAX_DURATION_S, MAX_MESSAGE_BYTES
 from protocol.messages import Frame
 from wasn_dsp.correlation import Delay
