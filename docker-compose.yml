@@ -32,7 +32,7 @@ services:
       WASN_TIMEOUT: ${WASN_TIMEOUT:-}
       WASN_FAULTS: ${WASN_FAULTS:-}
       WASN_SET: ${WASN_SET:-}
-      WASN_SPEECH: ${WASN_SPEECH:+/speech}
+      WASN_SPEECH: ${WASN_SPEECH:-}
     volumes:
       - .:/project:ro
       - ${WASN_SPEECH:-./scenarios/speech}:/speech:ro

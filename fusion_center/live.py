@@ -1,7 +1,8 @@
 """Results while the sound is still arriving: the same methods, on the last few seconds, again and again."""
 
+import shutil
 import time
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -15,8 +16,10 @@ from fusion_center.machine import Center, Member
 from fusion_center.network import Network
 from fusion_center.outputs import open_wav
 from fusion_center.separators import separate
+from fusion_center.separators.blocks import order_like
 from fusion_center.take import Take
 from fusion_center.timeline import Timeline
+from protocol.errors import WasnError
 from protocol.keys import file_names
 from wasn_dsp import Array
 from wasn_dsp.framing import excerpt
@@ -30,9 +33,8 @@ FADE_S = 0.25  # the end of a window is held back, and fades into the next
 SAME_LAG_S = 0.008
 
 
-class Live(ExitStack):
+class Live:
     def __init__(self, center: Center, out: Path) -> None:
-        super().__init__()
         self._center, self._folder, self._network = center, out / "live", Network(center, None)
         self._job = replace(center.job, render_at="reference")
         self._safe_names = dict(zip(center.job.nodes, file_names(center.job.nodes), strict=True))
@@ -41,7 +43,6 @@ class Live(ExitStack):
         self._seen_s = 0.0
         self._written: int | None = None  # the reference sample that the files have reached
         self._first = 0
-        self._files: dict[str, soundfile.SoundFile] = {}
         self._talkers: tuple[int, Array] | None = None  # the previous window's first sample and its talkers
         self._started_s = np.inf  # the wall time of the reference's first sample
         self._latencies_s: list[float] = []
@@ -50,7 +51,10 @@ class Live(ExitStack):
         """Latency runs from the capture of the oldest sample of each write to that write, after the first."""
         later = self._latencies_s[1:]
         latency = {"first": self._latencies_s[0], "median": median(later), "worst": max(later)} if later else None
-        return {"start_s": self._first / self._axis.rate if self._files and self._axis else None, "latency_s": latency}
+        return {
+            "start_s": self._first / self._axis.rate if self._latencies_s and self._axis else None,
+            "latency_s": latency,
+        }
 
     def _end_s(self, take: Take) -> float:
         return float(self.maps[take].to_reference(take.seconds))
@@ -112,6 +116,7 @@ class Live(ExitStack):
         timeline = Timeline.covering(placed, rate, self._network, (start_s, horizon_s))
         if self._written is None:
             self._written = self._first = timeline.first
+            shutil.rmtree(self._folder, ignore_errors=True)  # the preview of a fusion center that was killed
         start, stop = self._written - timeline.first, timeline.samples - round(FADE_S * rate)
         if stop <= start:
             return
@@ -119,22 +124,21 @@ class Live(ExitStack):
             track.kept.append(track.read(0, timeline.samples))
             self._append(f"synced/{self._safe_names[track.name]}.wav", track.kept.read(start, stop))
         if self._job.task == "separate":
-            for number, talker in enumerate(self._continued(timeline, start).T):
-                self._append(f"talkers/talker_{number + 1}.wav", excerpt(talker, start, stop)[:, None])
+            with suppress(WasnError):  # a window that this separator cannot take stays silent
+                for number, talker in enumerate(self._continued(timeline, start).T):
+                    self._append(f"talkers/talker_{number + 1}.wav", excerpt(talker, start, stop)[:, None])
         self._latencies_s.append(time.monotonic() - self._started_s - self._written / rate)
         self._written += stop - start
 
     def _continued(self, timeline: Timeline, start: int) -> Array:
         """This window's talkers in the order of the previous window's, and fading in from them at `start`."""
-        from scipy.optimize import linear_sum_assignment
-
         talkers = np.concatenate(list(separate(timeline, self._job).blocks))
         if self._talkers:
             first, earlier = self._talkers
             earlier = excerpt(earlier, timeline.first - first, timeline.first - first + timeline.samples)
             count = max(earlier.shape[1], talkers.shape[1])
             earlier, talkers = (np.pad(each, ((0, 0), (0, count - each.shape[1]))) for each in (earlier, talkers))
-            talkers = talkers[:, linear_sum_assignment(-np.abs(earlier.T @ talkers))[1]]
+            talkers = talkers[:, order_like(earlier, talkers)]
             fade = np.clip((np.arange(timeline.samples) - start) / (FADE_S * timeline.rate), 0, 1)[:, None].astype(
                 np.float32
             )
@@ -144,16 +148,14 @@ class Live(ExitStack):
 
     def _append(self, name: str, block: Array) -> None:
         assert self._axis and self._written is not None
-        if name not in self._files:
+        if not (path := self._folder / name).exists():
             self._folder.mkdir(exist_ok=True)
-            self._files[name] = self.enter_context(
-                open_wav(self._folder / name, self._axis.rate, block.shape[1], 2**32)
-            )
-        file = self._files[name]
-        while (gap := self._written - self._first - file.frames) > 0:  # a node or talker that was away
-            file.write(np.zeros((min(gap, 1 << 18), file.channels), np.float32))
-        file.write(block)
-        file.flush()
+            open_wav(path, self._axis.rate, block.shape[1], 2**32).close()
+        with soundfile.SoundFile(path, "r+") as file:  # only closing brings the header up to date
+            file.seek(min(file.frames, self._written - self._first))
+            while (gap := self._written - self._first - file.tell()) > 0:  # a node or talker that was away
+                file.write(np.zeros((min(gap, 1 << 18), file.channels), np.float32))
+            file.write(block)
 
     def row(self, member: Member) -> dict[str, Any]:
         """A node's timing for the live table."""

@@ -53,6 +53,10 @@ class Center:
         return all(member.complete or member.silent for member in self.members.values())
 
     @property
+    def longest_take_s(self) -> float:
+        return max((take.seconds for member in self.members.values() for take in member.takes), default=0)
+
+    @property
     def all_left(self) -> bool:
         beats = (
             member.inboxes[-1].heartbeat for member in self.members.values() if member.inboxes and not member.silent

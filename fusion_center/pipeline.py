@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from fusion_center import ledger, outputs
@@ -69,7 +70,7 @@ def process(job: Job, network: Network, out: Path, watch: Stopwatch, progress: P
 
 def _describe(member: Member, alignment: Alignment) -> dict[str, Any]:
     """A node's time runs on through its takes, so a restart shows as dropped samples."""
-    pieces, takes, node_s = [], [], 0.0
+    pieces, steady, takes, node_s = [], [], [], 0.0
     found = [alignment.placements.get(take, Placement()) for take in member.takes]
     for take, placement in zip(member.takes, found, strict=True):
         through = alignment.anchors.get(take) if placement.time_map else None
@@ -84,6 +85,7 @@ def _describe(member: Member, alignment: Alignment) -> dict[str, Any]:
         )
         if placement.time_map:
             pieces.append(placement.time_map.shifted(node_s=node_s))
+            steady += pieces[-1:] * placement.skew_known
             node_s += take.seconds
     time_map = TimeMap.joined(pieces) if pieces else None
     counted = [
@@ -100,13 +102,18 @@ def _describe(member: Member, alignment: Alignment) -> dict[str, Any]:
         "pid": hello and hello.pid,
         "state": state if member.complete and member.inboxes[-1].take.samples else "lost",
         "offset_s": time_map and time_map.start_s,
-        "skew_ppm": time_map.skew_ppm if time_map and any(each.skew_known for each in found) else None,
+        "skew_ppm": _mean_skew_ppm(steady),
         "confidence": min(confidences, default=None),
         "time_map": time_map and time_map.knots,
         "rate": hello and hello.rate,
         "microphones": hello and hello.channels,
         "takes": takes,
     }
+
+
+def _mean_skew_ppm(maps: list[TimeMap]) -> float | None:
+    seconds = [each.node_s[-1] - each.node_s[0] for each in maps]
+    return fmean([each.skew_ppm for each in maps], seconds) if maps else None
 
 
 def conclude(result: dict[str, Any], network: Network, out: Path, watch: Stopwatch, pid: int) -> dict[str, Any]:

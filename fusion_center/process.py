@@ -68,9 +68,7 @@ class Hub(threading.Thread):
 
     def _inject_faults(self) -> None:
         if self._kills or self._stalls:
-            audio_s = max(
-                (take.seconds for member in self._center.members.values() for take in member.takes), default=0
-            )
+            audio_s = self._center.longest_take_s
             if self._stalls and audio_s >= self._stalls[0][0]:
                 self._paused_s += (duration_s := self._stalls.pop(0)[1])
                 time.sleep(duration_s)
@@ -126,17 +124,12 @@ def run_center(setup: CenterSetup, key: Key, address: Address, tell: Tell, gone:
 
 def _follow_streams(center: Center, hub: Hub, out: Path, watch: Stopwatch, tell: Tell) -> dict[str, Any]:
     members, realtime = center.members.values(), center.job.pace == "realtime"
-    with Live(center, out) as live:
-        while not hub.wait(lambda: center.streams_ended, STATUS_EVERY_S):
-            if realtime:
-                with watch.stage("live"):
-                    live.step()
-                tell({"nodes": [live.row(member) | ledger.account(member) for member in members]})
-            else:
-                tell(
-                    {
-                        "stage": "receiving",
-                        "seconds": max((take.seconds for member in members for take in member.takes), default=0),
-                    }
-                )
-        return live.summary()
+    live = Live(center, out)
+    while not hub.wait(lambda: center.streams_ended, STATUS_EVERY_S):
+        if realtime:
+            with watch.stage("live"):
+                live.step()
+            tell({"nodes": [live.row(member) | ledger.account(member) for member in members]})
+        else:
+            tell({"stage": "receiving", "seconds": center.longest_take_s})
+    return live.summary()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from node.sources import Source
+from protocol.errors import BadInput
 from protocol.faults import Clip, Drop, MicrophoneFault, SkewStep, faulty_clock, lives, only
 from protocol.limits import MAX_DURATION_S
 from protocol.meter import Stopwatch
@@ -42,11 +43,17 @@ class Capture:
         self.rate, self.channels = source.rate, source.channels
         self._source, self._watch = source, watch
         self._microphone_faults = only(MicrophoneFault, faults)
+        for fault in self._microphone_faults:
+            if (fault.microphone or 0) > self.channels:
+                raise BadInput(f"fault {fault.name}: node {setup.name} has no microphone {fault.microphone}")
         self._skipped = round(lives(faults)[setup.life].start_s * self.rate)
         self._simulated, self._clock = clock is not None, clock
         if any(isinstance(fault, Drop | SkewStep) for fault in faults):
             faulty = faulty_clock(faults, clock.node_s[-1] if clock else MAX_DURATION_S)
             self._clock = faulty.then(clock) if clock else faulty
+
+    def holds(self, samples: int) -> bool:
+        return self._source.holds(self._skipped + samples)
 
     def blocks(self) -> Iterator[Array]:
         """One second at a time, from the moment that this process joined."""

@@ -62,8 +62,10 @@ class Node:
         if self._answer or not self.ended:
             self._news_beat = self._beat + 1
         for _ in range(CATCH_UP_BLOCKS):
-            if not self.ended and self._captured / self._capture.rate + 1 <= elapsed_s + 1e-6:
-                self._capture_block()
+            wanted = self._captured + self._capture.rate
+            if self.ended or wanted / self._capture.rate > elapsed_s + 1e-6 or not self._capture.holds(wanted):
+                break
+            self._capture_block()
         while self._answer and self._outbox.has_room:
             stage, payloads = self._answer
             with self._watch.stage(stage):

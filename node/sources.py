@@ -10,9 +10,11 @@ import numpy as np
 
 from protocol.audio_files import AudioFile
 from protocol.limits import check_format
+from protocol.messages import TICK_S
 from protocol.setups import STDIN, NodeSetup
 from protocol.tape import Tape
 from wasn_dsp import Array
+from wasn_dsp.framing import as_float
 
 
 class Source(Protocol):
@@ -21,6 +23,8 @@ class Source(Protocol):
 
     @property
     def channels(self) -> int: ...
+
+    def holds(self, samples: int) -> bool: ...
 
     def blocks(self) -> Iterator[Array]: ...
 
@@ -48,17 +52,15 @@ class PcmPipe:
                 self._closed, held = not chunk, held[whole:]
                 self._grown.notify_all()
 
+    def holds(self, samples: int, timeout_s: float | None = TICK_S) -> bool:
+        """Waits a tick at most, so that a node whose recorder pauses still sends heartbeats."""
+        with self._grown:
+            return self._grown.wait_for(lambda: self._closed or len(self._tape) >= samples, timeout_s)
+
     def blocks(self) -> Iterator[Array]:
-        scale = 1 if self._type.kind == "f" else 2.0 ** (1 - 8 * self._type.itemsize)
         start = 0
-        while True:
-            with self._grown:
-                while not self._closed and len(self._tape) < start + self.rate:
-                    self._grown.wait()
-                stop = min(len(self._tape), start + self.rate)
-            if stop == start:
-                return
-            yield np.nan_to_num(self._tape.read(start, stop).astype(np.float32) * scale, posinf=0, neginf=0)
+        while self.holds(start + self.rate, None) and (stop := min(len(self._tape), start + self.rate)) > start:
+            yield np.nan_to_num(as_float(self._tape.read(start, stop)), posinf=0, neginf=0)
             start = stop
 
 

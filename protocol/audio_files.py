@@ -29,7 +29,7 @@ def _opened(path: Path) -> Iterator[av.AudioStream]:
 def _frames(stream: av.AudioStream) -> Iterator[av.AudioFrame]:
     assert isinstance(stream.container, av.container.InputContainer)
     for packet in stream.container.demux(stream):
-        with suppress(av.InvalidDataError):  # to the time map, a damaged packet is dropped samples
+        with suppress(av.FFmpegError):  # to the time map, a damaged packet is dropped samples
             yield from packet.decode()
 
 
@@ -50,6 +50,10 @@ class AudioFile:
                 raise BadInput(f"{path}: lasts {hours:.1f} hours; the limit is {MAX_DURATION_S // 3600}")
             check_format(str(path), first.rate, first.layout.nb_channels)
             return cls(path, first.rate, first.layout.nb_channels)
+
+    def holds(self, samples: int) -> bool:
+        """Whether reading that far will not block."""
+        return True
 
     def blocks(self) -> Iterator[Array]:
         """The samples in order, about a second at a time."""

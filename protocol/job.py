@@ -73,8 +73,8 @@ class Job:
             raise BadInput(f"talkers must be between 1 and {MAX_TALKERS}, not {self.talkers}")
         if self.max_offset_s is not None and not 0 < self.max_offset_s <= MAX_DURATION_S:
             raise BadInput(f"the maximum offset must be above 0 and at most {MAX_DURATION_S} s")
-        if not (self.timeout_s > 0 and self.patience_s > 0):
-            raise BadInput("timeout and patience must be above 0 s")
+        if not all(0 < seconds <= MAX_DURATION_S for seconds in (self.timeout_s, self.patience_s)):
+            raise BadInput(f"timeout and patience must be above 0 and at most {MAX_DURATION_S} s")
         assign(self.faults, self.nodes)
         separator = SEPARATORS.parse(self.separator or "auto")
         job = replace(self, separator=str(separator) if self.task == "separate" else "", codec=str(self.audio_codec))

@@ -5,6 +5,7 @@ These are plain dataclasses because nodes parse them too, and nodes stay light.
 
 import inspect
 import math
+from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -31,6 +32,15 @@ class Settings:
     @classmethod
     def about(cls) -> str:
         return (inspect.getdoc(cls) or "").partition("\n")[0]
+
+
+def plain(value: Any) -> Any:
+    """With NumPy's numbers and arrays as Python's, however deep they lie."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def spell(name: str, values: dict[str, Any]) -> str:

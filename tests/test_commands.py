@@ -47,6 +47,8 @@ def test_an_unlocked_node_gives_status_3(tmp_path, files):
         ("sync a.wav a.wav --align oracle", "only on a scenario"),
         ("sync a.wav a.wav --fault kill:node=z", "unknown node"),
         ("sync a.wav a.wav --out .", "not an empty folder"),
+        ("align a.wav a.wav --patience inf", "at most"),
+        ("align a.wav a.wav --fault dead:microphone=5", "no microphone 5"),
         ("separate a.wav --talkers 0", "between 1 and 8"),
         ("separate a.wav a.wav --separator geometry --talkers 2", "one pair of microphones"),
         ("run halll", "did you mean 'hall'"),
@@ -178,6 +180,13 @@ def test_a_result_without_out_cleans_up_after_itself():
     assert folder.exists()
     del result
     assert not folder.exists()
+
+
+def test_numpy_numbers_serve_as_settings():
+    result = simulate(
+        "hall", {"noise.snr_db": np.int64(9)}, seed=np.int64(1), max_offset=np.float32(0.5), separator="none"
+    )
+    assert "--seed 1" in result.report["command"] and "noise.snr_db=9" in result.report["command"]
 
 
 def test_a_mistyped_option_gets_a_suggestion():

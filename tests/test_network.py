@@ -179,6 +179,24 @@ def test_a_killed_fusion_center_resumes_and_loses_nothing(hosts, files):
     assert report["nodes"][1]["time_map"] == wasn.sync(files[:2], driver="memory").report["nodes"][1]["time_map"]
 
 
+def test_a_recorder_may_pause_for_longer_than_the_timeout(hosts, files):
+    center, pcm = hosts.center("align", "--timeout", 2), soundfile.read(files[1], dtype="int16")[0].tobytes()
+    nodes = [hosts.node("a", files[0]), hosts.node("b", "-", "--channels", 2, stdin=subprocess.PIPE)]
+    nodes[1].stdin.write(pcm[:200_000])
+    with pytest.raises(subprocess.TimeoutExpired):
+        center.wait(5)
+    nodes[1].communicate(pcm[200_000:], timeout=30)
+    assert hosts.report(center)["nodes"][1]["seconds"] == 10
+
+
+def test_a_late_refusal_keeps_the_only_copy_of_the_sound(hosts, files):
+    center = hosts.center("separate", "--separator", "geometry", "--talkers", 2)
+    for name, file in zip("ab", files, strict=False):
+        hosts.node(name, file)
+    assert b"wasn replay" in center.communicate(timeout=60)[1] and center.returncode == 2
+    assert len(wasn.replay(hosts.out, task="sync").synced) == 2
+
+
 def test_a_node_gives_up_without_a_fusion_center(hosts, files):
     node = hosts.node("a", files[0], "--patience", 0.5)
     assert b"no answer from the fusion center" in node.communicate(timeout=30)[1] and node.returncode == 1
@@ -280,7 +298,11 @@ def test_the_real_time_pace_writes_as_it_goes(tmp_path):
     def watch(event):
         if "nodes" in event:
             tables.append([node["state"] for node in event["nodes"]])
-            sizes.append(sum(path.stat().st_size for path in tmp_path.glob("live/talkers/*")))
+            sizes.append(
+                sum(
+                    soundfile.info(path).frames for path in tmp_path.glob("live/talkers/*") if path.stat().st_size > 999
+                )
+            )
 
     changes = QUICK | {"duration_s": 14}
     result = wasn.run(

@@ -11,6 +11,7 @@ from typing import Any, TypedDict, Unpack
 from protocol.errors import BadInput, unknown
 from protocol.job import Delivery, Job, Pace, RenderAt, Task
 from protocol.plugins import read_plugins
+from protocol.settings import plain
 from wasn.drivers import Driver, OnEvent, Plan, Report, drive
 from wasn.recordings import Recordings, as_sources
 from wasn.report import command_line, publish
@@ -47,7 +48,7 @@ class Request:
     def __init__(self, options: Mapping[str, Any]) -> None:
         for key in options.keys() - Options.__annotations__.keys():
             raise unknown("option", key, Options.__annotations__)
-        self.given = given = {key: value for key, value in options.items() if value is not None}
+        self.given = given = {key: plain(value) for key, value in options.items() if value is not None}
         for key in given.keys() & {"faults", "plugins"}:
             given[key] = [str(item) for item in ([given[key]] if isinstance(given[key], str | Path) else given[key])]
         self.out, self.driver = given.pop("out", None), given.pop("driver", None)
@@ -100,7 +101,7 @@ def run(
     from scenarios.scene import Materials
     from wasn.staging import Stage, prepare
 
-    request = Request(options)
+    request, set = Request(options), plain(set)
     loaded, job = prepare(scenario, set or {}, request.job, request.plugins)
     with results_folder(request.out) as folder, TemporaryDirectory(prefix="wasn-") as scratch:
         request.on_event({"stage": "rendering"})
@@ -115,7 +116,7 @@ def run(
         report = drive(request.driver or "processes", plan, folder, request.on_event)
         request.on_event({"stage": "scoring"})
         report = stage.score(report, folder) | {"room_cpu_s": room_cpu_s}
-        request.given |= {"set": set, "speech": speech}
+        request.given |= {"set": set, "speech": speech, "export": export}
         simulation = {"scenario": loaded.model_dump(mode="json"), "speech": speech and str(Path(speech).resolve())}
         return request.result(report, job, folder, ["run", str(scenario)], **simulation)
 
@@ -133,6 +134,8 @@ def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unp
         raise BadInput(f"a replay cannot change {key}: the frames have been sent already")
     settings = Result(source).report["settings"] if (source / "report.json").exists() else {}
     with Spool(source) as spool:
+        if request.job.get("separator") == "none":
+            task, request.job["separator"] = "align", ""
         task = task or ("separate" if "separator" in request.job else spool.job.task)
         job = replace(spool.job, task=task, **request.job).resolved(request.plugins, simulated="scenario" in settings)
         center = Center(spool)

@@ -76,7 +76,7 @@ def stage() -> None:
     scenario, job = prepare(name, overrides, request.job, {})
     if kills := only(Kill, map(FAULTS.parse, job.faults)):
         raise BadInput(f"in containers, use docker kill or docker restart in place of the fault {kills[0].name}")
-    materials = Materials.gather(scenario, Path(speech) if speech else None)
+    materials = Materials.gather(scenario, Path("/speech") if speech else None)
     request.out = out = _prepare_folders()
     staged, keys = Stage(scenario, materials, job), make_keys(job.nodes)
     for number, setup in enumerate(staged.plan(NODES, {}).node_setups().values()):
@@ -92,7 +92,7 @@ def stage() -> None:
     finally:
         if (CENTER / "out").exists():
             shutil.copytree(CENTER / "out", out, dirs_exist_ok=True)
-    request.given |= {"set": overrides}
+    request.given |= {"set": overrides, "speech": speech}
     result = request.result(
         staged.score(report, out), job, out, ["run", name], scenario=scenario.model_dump(mode="json"), speech=speech
     )

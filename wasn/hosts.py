@@ -90,7 +90,10 @@ def serve_center(task: Task, key_file: Path, bind: str, options: Mapping[str, An
                 raise BadInput(
                     f"{out} holds an unfinished run with other settings; repeat those, or choose a new folder"
                 )
-    with nullcontext(out) if resuming else results_folder(out) as folder:
-        report = run_center(CenterSetup(job, str(folder)), key, address, request.on_event, SimpleQueue())
+    with nullcontext(out) if resuming else results_folder(out, only_copy=True) as folder:
+        try:
+            report = run_center(CenterSetup(job, str(folder)), key, address, request.on_event, SimpleQueue())
+        except BadInput as error:
+            raise BadInput(f"{error}; the sound is kept, so try: wasn replay {folder}") from None
         request.given |= {"key": key_file, "bind": bind}
         return request.result(report, job, folder, ["fusion-center", task])

@@ -12,6 +12,7 @@ from protocol.errors import BadInput
 from protocol.keys import distinct
 from protocol.limits import MAX_NODES, check_format
 from wasn_dsp import Array
+from wasn_dsp.framing import as_float
 
 Recording = str | Path | Array | tuple[Array, int]
 Recordings = Iterable[Recording] | Mapping[str, Recording]
@@ -46,6 +47,5 @@ def _save(name: str, samples: Array, rate: int | None, path: Path) -> Path:
     if not np.isfinite(samples).all():
         raise BadInput(f"{name}: the array holds NaN or infinity")
     check_format(name, int(rate), samples[0].size)
-    scale = 1 if samples.dtype.kind == "f" else 2.0 ** (1 - 8 * samples.itemsize)
-    soundfile.write(path, samples.astype(np.float32) * scale, int(rate), "FLOAT", format="RF64")
+    soundfile.write(path, as_float(samples), int(rate), "FLOAT", format="RF64")
     return path

@@ -30,8 +30,8 @@ def fresh_folder(task: str, parent: Path = Path("results")) -> Path:
 
 
 @contextmanager
-def results_folder(out: Path | str | None) -> Iterator[Path]:
-    """A new or empty folder. Bad input leaves it as it was; any other failure leaves what was received."""
+def results_folder(out: Path | str | None, *, only_copy: bool = False) -> Iterator[Path]:
+    """A new or empty folder. A failure leaves what was received, unless it was bad input and that exists elsewhere."""
     folder = Path(tempfile.mkdtemp(prefix="wasn-")) if out is None else Path(out)
     existed = folder.exists() and out is not None
     if existed and (not folder.is_dir() or any(folder.iterdir())):
@@ -43,7 +43,7 @@ def results_folder(out: Path | str | None) -> Iterator[Path]:
     try:
         yield folder
     except BaseException as error:
-        if out is None or isinstance(error, BadInput):
+        if out is None or (isinstance(error, BadInput) and not only_copy):
             for entry in folder.iterdir():
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         if not existed and not any(folder.iterdir()):

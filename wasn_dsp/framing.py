@@ -8,6 +8,11 @@ import soxr
 from wasn_dsp import Array
 
 
+def as_float(samples: Array) -> Array:
+    """Float or signed integer samples, with full scale at 1."""
+    return samples.astype(np.float32) * (1 if samples.dtype.kind == "f" else 2.0 ** (1 - 8 * samples.itemsize))
+
+
 def excerpt(signal: Array, start: int, stop: int) -> Array:
     """`signal[start:stop]`, with zeros where that reaches outside the signal."""
     out = np.zeros((stop - start, *signal.shape[1:]), signal.dtype)

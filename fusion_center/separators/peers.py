@@ -15,7 +15,10 @@ from wasn_dsp.stft import istft, stft
 def separate(settings: Peer, timeline: Timeline, job: Job) -> Talkers:
     def method(mixture: Array, rate: int, talkers: int) -> Array:
         if isinstance(settings, AuxIva | Ilrma) and talkers > mixture.shape[1]:
-            raise WasnError(f"{settings.name} needs a microphone for each of the {talkers} talkers")
+            raise WasnError(
+                f"{settings.name} needs a microphone for each of {talkers} talkers; "
+                f"the locked nodes have {mixture.shape[1]}"
+            )
         hop = round(settings.frame_ms * rate / 4000)
         # They invert matrices unguarded, which a duplicated channel would make singular, and they weight
         # digital silence so heavily that it needs a noise floor.

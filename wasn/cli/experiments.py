@@ -39,11 +39,12 @@ def compare(
         "render_at": render_at,
         "delivery": delivery,
     }
-    keys = {f"methods.{key}": value for key, value in methods.items()} | {"faults": faults}
+    keys = {f"methods.{key}": value for key, value in methods.items()}
     with watching() as on_event:
         result = wasn.compare(
             scenario,
             align=align,
+            faults=faults or [],
             set=overrides(set) | {key: value for key, value in keys.items() if value is not None},
             seeds=3 if seeds is None else seeds,
             first_seed=seed,

@@ -7,6 +7,7 @@ from typing import Any
 from protocol.aligners import ALIGNERS
 from protocol.errors import BadInput
 from protocol.plugins import FILE_MODULE, load_installed_plugins, load_plugins, module_name, read_plugins
+from scenarios.loading import DEFAULT, load_scenario
 from wasn.drivers import OnEvent
 from wasn.experiments.grid import load_grid
 from wasn.experiments.sweeping import SweepResult, run_grid
@@ -25,6 +26,7 @@ def compare(
     *,
     align: Sequence[str] | None = None,
     set: Mapping[str, Any] | None = None,
+    faults: Sequence[str] = (),
     seeds: int = 3,
     first_seed: int = 0,
     speech: str | Path | None = None,
@@ -45,9 +47,12 @@ def compare(
         if kind.__module__ in given or not kind.__module__.startswith((FILE_MODULE, "__main__"))
     ]
     every = [method for name in names for method in (*MORE_SETTINGS.get(name, ()), name)]
+    overrides = ({} if scenario else QUICK_MEETING) | dict(set or {})
+    if faults:
+        overrides["faults"] = [*load_scenario(scenario or DEFAULT, overrides).faults, *faults]
     definition = {
-        "scenario": str(scenario or "meeting"),
-        "set": ({} if scenario else QUICK_MEETING) | dict(set or {}),
+        "scenario": str(scenario or DEFAULT),
+        "set": overrides,
         "grid": {"methods.align": [align] if isinstance(align, str) else list(dict.fromkeys(align or every))},
         "columns": COLUMNS,
         "plot": {"x": "bps_to_align", "y": ["timing_error_ms", "skew_error_ppm", "sdr_improvement_db"]},

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from protocol.errors import BadInput
 from protocol.plugins import Plugins, read_plugins
+from protocol.settings import plain
 from scenarios.loading import DEFAULT, locate, read_toml, validate
 from scenarios.schema import Scenario, Table
 from wasn.report import toml_value
@@ -84,20 +85,24 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _plain(value: Any) -> Any:
+def _as_cell(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else toml_value(value)
 
 
 def load_grid(source: str | Path | Mapping[str, Any], changes: Mapping[str, Any], plugins: list[str | Path]) -> Grid:
     """Paths in a sweep file are relative to it."""
     folder = Path() if isinstance(source, Mapping) else Path(source).parent
-    values = dict(source) if isinstance(source, Mapping) else read_toml(Path(source))
+    values = plain(source) if isinstance(source, Mapping) else read_toml(Path(source))
     label = "sweep" if isinstance(source, Mapping) else source
     definition = validate(
-        Definition, values | {key: value for key, value in changes.items() if value is not None}, label
+        Definition, values | {key: plain(value) for key, value in changes.items() if value is not None}, label
     )
     axes = {key: each if isinstance(each, list) else [each] for key, each in flattened(definition.grid).items()}
     count, first = definition.seeds, definition.first_seed
+    if changes.get("seeds") is not None:
+        axes.pop("seed", None)
+    if changes.get("first_seed") is not None and ("seed" in axes or isinstance(count, list)):
+        raise BadInput(f"{label} lists its seeds, so a first seed needs a number of seeds as well")
     seeds = axes.pop("seed", None) or (count if isinstance(count, list) else list(range(first, first + count)))
     cases = [flattened(case) for case in definition.cases] or [{}]
     if not 0 < (total := len(seeds) * len(cases) * prod(map(len, axes.values()))) <= MAX_CELLS:
@@ -112,8 +117,8 @@ def load_grid(source: str | Path | Mapping[str, Any], changes: Mapping[str, Any]
     cells = []
     for case, point in product(cases, product(*axes.values())):
         chosen = dict(zip(axes, point, strict=True))
-        parameters = {key: _plain(case.get(key, "")) for key in case_keys} | {
-            key: _plain(value) for key, value in chosen.items()
+        parameters = {key: _as_cell(case.get(key, "")) for key in case_keys} | {
+            key: _as_cell(value) for key, value in chosen.items()
         }
         overrides = flattened(definition.set) | case | chosen
         overrides.pop("label", None)

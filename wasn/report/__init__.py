@@ -34,6 +34,8 @@ def command_line(words: list[str], options: Mapping[str, Any]) -> str:
             words += [word for path, item in (value or {}).items() for word in ("--set", f"{path}={toml_value(item)}")]
         elif key in REPEATED_OPTIONS:
             words += [word for item in value for word in (REPEATED_OPTIONS[key], item)]
+        elif isinstance(value, bool):
+            words += [f"--{key}"] * value
         elif value is not None:
             words += ["--" + key.replace("_", "-"), str(value)]
     return shlex.join(["wasn", *words])

@@ -45,9 +45,11 @@ def fault_log(job: Job, report: Report) -> list[dict[str, Any]]:
 
 
 def _center_response(fault: Fault, report: Report) -> str:
+    if fault.at > max(node["seconds"] for node in report["nodes"]) and fault.name != "late":
+        return "the run ended first"
     if isinstance(fault, Kill):
         return "resumed from its spool" if report["fusion_center"]["resumed"] else "the run ended first"
-    return "the nodes held their frames until it answered"
+    return "no frame was lost to it: nodes wait for the fusion center"
 
 
 def _response(fault: Fault, node: dict[str, Any], report: Report) -> str:

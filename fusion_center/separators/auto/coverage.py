@@ -42,10 +42,8 @@ class BlockSeparator:
 
     def __call__(self, signal: Array) -> Array:
         rate, present = self._rate, presence(signal, self._rate)
-        talkers, weight = (
-            np.zeros((len(signal), len(self._targets)), np.float32),
-            np.zeros((len(signal), 1), np.float32),
-        )
+        talkers = np.zeros((len(signal), len(self._targets)), np.float32)
+        weight = np.zeros((len(signal), 1), np.float32)
         done = np.zeros(len(present), bool)
         targets_present = np.all(present[:, self._targets], axis=1)
         while (wanted := present.any(axis=1) & ~done).any():
@@ -53,9 +51,8 @@ class BlockSeparator:
             first = not done.any() and targets_present.sum() * CELL_S > LEAST_TO_FIT_S
             channels = best_array(present, targets_present if first else wanted, most=signal.shape[1], time_weight=0.7)
             region = np.all(present[:, channels], axis=1)
-            imitating = (region & wanted).sum() * CELL_S < LEAST_TO_FIT_S and (
-                region & done
-            ).sum() * CELL_S > LEAST_TO_IMITATE_S
+            new_s, done_s = ((region & cells).sum() * CELL_S for cells in (wanted, done))
+            imitating = new_s < LEAST_TO_FIT_S and done_s > LEAST_TO_IMITATE_S
             cells = np.flatnonzero(region & wanted if imitating else region)[[0, -1]]
             margin, cell = round(LESSON_S * rate) * imitating, round(CELL_S * rate)
             crop = slice(max(cells[0] * cell - margin, 0), (cells[1] + 1) * cell + margin)
@@ -78,9 +75,8 @@ class BlockSeparator:
         padded = np.pad(region, FADE_CELLS, "edge")
         depth = 2 * np.convolve(padded, np.full(2 * FADE_CELLS + 1, 1 / (2 * FADE_CELLS + 1)), "valid") - 1
         cells = np.arange(length) / round(CELL_S * self._rate) - 0.5
-        return np.clip(np.interp(cells, np.arange(len(depth)), 1.25 * depth - 0.25), 1e-3, 1)[:, None].astype(
-            np.float32
-        )
+        ramp = np.interp(cells, np.arange(len(depth)), 1.25 * depth - 0.25).astype(np.float32)
+        return np.clip(ramp, 1e-3, 1)[:, None]
 
     def _activity(self, signal: Array, channels: Array) -> Activity:
         known = self._known[channels] >= 0
