@@ -17,7 +17,8 @@ from wasn_dsp.stft import frame_starts, power, stft
 BAND_HZ = (150, 3800)
 SEEDS = 8
 LOADING = 1e-2
-SAME_TALKER = 0.17  # likeness above which two classes are one talker
+SAME_TALKER = 0.14  # likeness above which two classes are one talker
+SAME_TALKER_IF_TOLD = 0.17  # with the count given, a doubtful class can be dropped instead
 LEAST_SPEECH_S = 0.6
 
 
@@ -156,7 +157,7 @@ def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None
     while posteriors.shape[1] > (talkers or 1):
         share, focus, likeness = _describe(outer, weights, posteriors)
         stays, goes = np.unravel_index(likeness.argmax(), likeness.shape)
-        if likeness[stays, goes] > SAME_TALKER:
+        if likeness[stays, goes] > (SAME_TALKER_IF_TOLD if talkers else SAME_TALKER):
             posteriors[:, stays] += posteriors[:, goes]
         else:
             goes = (share * focus).argmin()
