@@ -19,7 +19,7 @@ SEEDS = 8
 LOADING = 1e-2
 SAME_TALKER = 0.14  # likeness above which two classes are one talker
 SAME_TALKER_IF_TOLD = 0.17  # with the count given, a doubtful class can be dropped instead
-LEAST_SPEECH_S = 0.6
+LEAST_SPEECH_S = 0.9
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,10 @@ def take_census(signal: Array, rate: int, talkers: int | None) -> Census:
     priors = _seed(outer, onsets, max(SEEDS, (talkers or 0) + 4), overlap + 1)
     posteriors = refine(outer, priors, 6, loading=LOADING, trust=onsets[:, None])
     least_share = float(np.clip(LEAST_SPEECH_S * rate / len(signal), 0.01, 0.05))
-    shares = _reduce(outer, onsets, posteriors, talkers, least_share).mean(axis=0)
-    priors = np.r_[shares, np.maximum(1 - shares.sum(axis=0, keepdims=True), 0.02)]
-    posteriors = refine(outer, priors, 5, loading=LOADING, trust=onsets[:, None])
+    for _ in range(1 if talkers else 2):  # a talker that the seeds missed turns up in the noise class
+        shares = _reduce(outer, onsets, posteriors, talkers, least_share).mean(axis=0)
+        priors = np.r_[shares, np.maximum(1 - shares.sum(axis=0, keepdims=True), 0.02)]
+        posteriors = refine(outer, priors, 5, loading=LOADING, trust=onsets[:, None])
 
     outer = outer_products(_normalized(spectra))  # unwhitened, so that any channels can be left out
     model = AngularMixture.fit(outer, posteriors, 1e-3)
@@ -156,8 +157,12 @@ def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None
     posteriors = posteriors[:, keep]
     while posteriors.shape[1] > (talkers or 1):
         share, focus, likeness = _describe(outer, weights, posteriors)
-        stays, goes = np.unravel_index(likeness.argmax(), likeness.shape)
-        if likeness[stays, goes] > (SAME_TALKER_IF_TOLD if talkers else SAME_TALKER):
+        # A splinter of a talker is noisy, so a small class needs less likeness.
+        needed = (
+            SAME_TALKER_IF_TOLD if talkers else SAME_TALKER * np.clip(np.minimum.outer(share, share) / 0.15, 0.4, 1)
+        )
+        stays, goes = np.unravel_index((likeness / needed).argmax(), likeness.shape)
+        if (likeness / needed)[stays, goes] > 1:
             posteriors[:, stays] += posteriors[:, goes]
         else:
             goes = (share * focus).argmin()
