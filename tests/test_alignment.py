@@ -31,9 +31,10 @@ def test_two_peaks_give_the_mean_of_two_talkers():
 @pytest.mark.parametrize("method", ["gcc-phat", "stle"])
 def test_a_node_can_compute_its_own_delay(method):
     here, there = (
-        simulate("hall", align=f"{method}:place={place}", separator="none").nodes[1] for place in ("center", "node")
+        simulate("hall", align=f"{method}:bits=8,place={place}", separator="none").nodes[1]
+        for place in ("center", "node")
     )
-    assert there.offset_s == pytest.approx(here.offset_s, abs=0.008)
+    assert there.offset_s == pytest.approx(here.offset_s, abs=1e-6)
     assert (
         there.frames["received"] == 1
         and there.bits_per_s["alignment"]["payload"] > here.bits_per_s["alignment"]["payload"]

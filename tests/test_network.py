@@ -9,6 +9,7 @@ import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -259,7 +260,8 @@ def test_bad_frames_are_counted_against_their_sender_and_do_no_harm(hosts, files
 @pytest.fixture
 def running(tmp_path, files):
     """A real-time run, once its four children have met."""
-    with start("sync", *files, "--pace", "realtime", "--out", tmp_path / "out") as launcher:
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+    with start("sync", *files, "--pace", "realtime", "--out", tmp_path / "out", preexec_fn=hearing) as launcher:
         eventually(lambda: (spool := tmp_path / "out/frames.spool").exists() and spool.stat().st_size > 100_000)
         children = psutil.Process(launcher.pid).children()
         assert len(children) == 4

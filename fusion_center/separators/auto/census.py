@@ -17,8 +17,8 @@ from wasn_dsp.stft import frame_starts, power, stft
 BAND_HZ = (150, 3800)
 SEEDS = 8
 LOADING = 1e-2
-SAME_TALKER = 0.14  # likeness above which two classes are one talker
-SAME_TALKER_IF_TOLD = 0.17  # with the count given, a doubtful class can be dropped instead
+SAME_TALKER = (0.055, 0.25)  # the range of the likeness above which two classes are one talker
+SAME_TALKER_IF_TOLD = 0.17
 LEAST_SPEECH_S = 0.9
 
 
@@ -157,10 +157,8 @@ def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None
     posteriors = posteriors[:, keep]
     while posteriors.shape[1] > (talkers or 1):
         share, focus, likeness = _describe(outer, weights, posteriors)
-        # A splinter of a talker is noisy, so a small class needs less likeness.
-        needed = (
-            SAME_TALKER_IF_TOLD if talkers else SAME_TALKER * np.clip(np.minimum.outer(share, share) / 0.15, 0.4, 1)
-        )
+        # A splinter of a talker is noisy, so a small class needs less likeness; two large ones may be neighbours.
+        needed = SAME_TALKER_IF_TOLD if talkers else np.clip(0.9 * np.minimum.outer(share, share), *SAME_TALKER)
         stays, goes = np.unravel_index((likeness / needed).argmax(), likeness.shape)
         if (likeness / needed)[stays, goes] > 1:
             posteriors[:, stays] += posteriors[:, goes]
