@@ -36,7 +36,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | WORKER_ENVIRONMENT,
-            start_new_session=True,  # Ctrl-C reaches the launcher alone, which ends the rest
+            process_group=0,  # Ctrl-C reaches the launcher alone, which ends the rest
         )
         assert self.process.stdin and self.process.stdout
         self._orders, self.reports = self.process.stdin, self.process.stdout

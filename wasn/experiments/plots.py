@@ -5,6 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from wasn.experiments.cells import ERRORS, MEASURES
 from wasn.experiments.summary import Estimate, Group, best_trade_offs
@@ -31,6 +32,8 @@ def plot_measure(groups: list[Group], x: str, y: str, path: Path) -> None:
             group.measures[y].value > 1e-6 for group in groups if x not in MEASURES or group.measures[x].value
         ):
             axes.set_yscale("log")
+            low, high = axes.get_ylim()
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() == "log":
                 axis.set_major_formatter(lambda value, _: f"{value:,.10g}")

@@ -29,7 +29,7 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
-    os.setsid()
+    os.setpgid(0, 0)
     threading.Thread(target=watch, daemon=True).start()
 
 
