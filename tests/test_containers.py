@@ -38,7 +38,7 @@ def project(tmp_path_factory):
     os.chown(folder / "docker-compose.yml", OWNER, -1)
     docker("compose", "build", cwd=folder)
     yield folder
-    docker("compose", "down", "--volumes", "--rmi", "local", cwd=folder)
+    docker("compose", "down", "--volumes", cwd=folder)
 
 
 def latest_report(project):
