@@ -86,7 +86,7 @@ def find_delay(
     """The mean position of the highest cross-correlation peaks (thesis eq. 4.11); None for silence.
 
     An overlap holds the start or the end of the shorter signal, so three excerpts of it are enough.
-    `taper_s` weights the lags as correlating Hann frames of that length would.
+    `taper_s` weights the peaks around the highest as correlating Hann frames of that length would.
     """
     if signal.length > reference.length:
         swapped = find_delay(
@@ -108,14 +108,13 @@ def find_delay(
             whole = reference.read(low, high)
             values = correlate(whole, part) / (np.linalg.norm(whole) * np.linalg.norm(part) + 1e-20)
             lags = np.arange(len(values)) + (low - start - size + 1)
-            allowed = np.where(
-                np.abs(lags) <= bound, values * np.exp(-7 * (lags / signal.rate / taper_s) ** 2), -np.inf
-            )
+            allowed = np.where(np.abs(lags) <= bound, values, -np.inf)
             top = int(allowed.argmax())
             if not allowed[top] > 0:
                 continue
-            begin = max(top - spread, 0)
-            chosen = highest_peaks(allowed[begin : top + spread + 1], peaks, apart=peak_width)
+            begin, end = max(top - spread, 0), top + spread + 1
+            taper = np.exp(-7 * (lags[begin:end] / signal.rate / taper_s) ** 2)
+            chosen = highest_peaks(allowed[begin:end] * taper, peaks, apart=peak_width)
             lag = lags[0] + np.mean([parabolic_peak(values, begin + index) for index in chosen])
             summits = local_maxima(values)
             rival = values[summits[np.abs(summits - top) > near]].max(initial=1e-9)
