@@ -36,7 +36,8 @@ def fresh():
 
 @cache
 def _rendered(scenario, changes):
-    options = {"separator": "none", "align": "none", "driver": "memory", "codec": "pcm16"}
+    separator = "duet" if scenario == "wall-array" else "none"  # one node alone has nothing to align
+    options = {"separator": separator, "align": "none", "driver": "memory", "codec": "pcm16"}
     run = wasn.run(scenario, set=json.loads(changes), seed=2000, speech=SPEECH, export=True, out=fresh(), **options)
     return [run.folder / "recordings" / f"{node.name}.wav" for node in run.nodes]
 
