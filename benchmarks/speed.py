@@ -208,7 +208,15 @@ def workers():
         'scenario = "hall"\nseeds = 100\ngrid.methods.align = ["stle", "gcc-phat"]'
     )
     for number in (1, 2):
-        timed(f"sweep of 200 hall cells, {number} workers", "sweep", grid, "--workers", number, "--out", "OUT")
+        timed(
+            f"sweep of 200 hall cells, {number} worker{'s' * (number > 1)}",
+            "sweep",
+            grid,
+            "--workers",
+            number,
+            "--out",
+            "OUT",
+        )
 
 
 if __name__ == "__main__":
