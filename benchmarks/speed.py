@@ -20,9 +20,9 @@ import psutil
 import soundfile
 
 import wasn
-from protocol.aligners import ALIGNERS
-from protocol.codecs import CODECS
-from protocol.separators import SEPARATORS
+from wasn.protocol.aligners import ALIGNERS
+from wasn.protocol.codecs import CODECS
+from wasn.protocol.separators import SEPARATORS
 
 WASN = [Path(sys.executable).with_name("wasn")]
 MONO = {"nodes.microphones": 1}
@@ -66,7 +66,7 @@ def timed(label, *words, program=WASN, note=lambda result: "", watch=lambda role
                     role, size_mb = each.cmdline()[-1:], each.memory_info().rss / 1e6
                     peaks["any"], peaks["node"] = (
                         max(peaks["any"], size_mb),
-                        max(peaks["node"], size_mb * (role == ["node"])),
+                        max(peaks["node"], size_mb * (role == ["wasn.node"])),
                     )
                     watch(role, size_mb)
             with suppress(psutil.TimeoutExpired):
@@ -180,7 +180,7 @@ def realtime():
     files, sizes_mb = recordings(MONO | TURNS | {"nodes.count": 16, "duration_s": 300}), []
 
     def watch(role, size_mb):
-        if role == ["fusion_center"]:
+        if role == ["wasn.fusion_center"]:
             sizes_mb.append((time.monotonic(), size_mb))
 
     def note(result):

@@ -2,10 +2,10 @@
 
 from queue import SimpleQueue
 
-from fusion_center.process import run_center
-from protocol.child import launched
-from protocol.setups import CenterSetup
-from protocol.sockets import Address
+from wasn.fusion_center.process import run_center
+from wasn.protocol.child import launched
+from wasn.protocol.setups import CenterSetup
+from wasn.protocol.sockets import Address
 
 gone: SimpleQueue[str] = SimpleQueue()
 with launched(gone.put) as (launch, tell):

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from fusion_center.aligners import Pair, Placement, estimator
-from fusion_center.network import Network
-from fusion_center.take import Take
-from protocol.errors import WasnError
-from protocol.job import Job
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center.aligners import Pair, Placement, estimator
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.take import Take
+from wasn.protocol.errors import WasnError
+from wasn.protocol.job import Job
 
 USEFUL_OVERLAP_S = 3
 

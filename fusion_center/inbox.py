@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
-from fusion_center.spool import Place
-from fusion_center.take import Entry, Take
-from protocol.aligners import Block, feature_rate
-from protocol.job import PATIENCE_S, Job
-from protocol.limits import MAX_DURATION_S
-from protocol.messages import CREDIT, Frame, Heartbeat, Hello, Rejected
-from protocol.meter import Channel
+from wasn.fusion_center.spool import Place
+from wasn.fusion_center.take import Entry, Take
+from wasn.protocol.aligners import Block, feature_rate
+from wasn.protocol.job import PATIENCE_S, Job
+from wasn.protocol.limits import MAX_DURATION_S
+from wasn.protocol.messages import CREDIT, Frame, Heartbeat, Hello, Rejected
+from wasn.protocol.meter import Channel
 
 MOST_FRAMES_AHEAD = 4096
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fusion_center.machine import Member
-from fusion_center.spool import Spool
-from protocol.messages import Heartbeat, Hello, decode
-from protocol.meter import NODE_STAGES, NODE_WORK, Channel, wire_bytes
+from wasn.fusion_center.machine import Member
+from wasn.fusion_center.spool import Spool
+from wasn.protocol.messages import Heartbeat, Hello, decode
+from wasn.protocol.meter import NODE_STAGES, NODE_WORK, Channel, wire_bytes
 
 CHANNELS = [channel.name.lower() for channel in Channel]
 MEASURES = ("payload", "wire")

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from fusion_center.aligners import Pair, estimator
-from fusion_center.machine import Center, Member
-from fusion_center.network import Network
-from fusion_center.outputs import open_wav
-from fusion_center.separators import separate
-from fusion_center.separators.blocks import order_like
-from fusion_center.take import Take
-from fusion_center.timeline import Timeline
-from protocol.errors import WasnError
-from protocol.keys import file_names
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center.aligners import Pair, estimator
+from wasn.fusion_center.machine import Center, Member
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.outputs import open_wav
+from wasn.fusion_center.separators import separate
+from wasn.fusion_center.separators.blocks import order_like
+from wasn.fusion_center.take import Take
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.errors import WasnError
+from wasn.protocol.keys import file_names
 
 WINDOW_S = 12
 FIRST_WINDOW_S = 4

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from fusion_center.inbox import Inbox
-from fusion_center.spool import Place, Spool
-from fusion_center.take import Take
-from protocol.errors import BadInput
-from protocol.limits import check_format
-from protocol.messages import Ack, Frame, Heartbeat, Hello, Rejected, Welcome, decode, encode
-from protocol.meter import HANDSHAKE_BYTES, Channel, Traffic, wire_bytes
+from wasn.fusion_center.inbox import Inbox
+from wasn.fusion_center.spool import Place, Spool
+from wasn.fusion_center.take import Take
+from wasn.protocol.errors import BadInput
+from wasn.protocol.limits import check_format
+from wasn.protocol.messages import Ack, Frame, Heartbeat, Hello, Rejected, Welcome, decode, encode
+from wasn.protocol.meter import HANDSHAKE_BYTES, Channel, Traffic, wire_bytes
 
 MOST_INCARNATIONS = 100
 REQUEST_CHANNELS = {"delay": Channel.ALIGNMENT, "em": Channel.SEPARATION, "mask": Channel.SEPARATION}

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import msgpack
 
-from fusion_center.machine import REQUEST_CHANNELS, Center
-from fusion_center.take import Take
-from protocol.errors import BadInput
-from protocol.limits import MAX_MESSAGE_BYTES
-from protocol.messages import Frame
+from wasn.fusion_center.machine import REQUEST_CHANNELS, Center
+from wasn.fusion_center.take import Take
+from wasn.protocol.errors import BadInput
+from wasn.protocol.limits import MAX_MESSAGE_BYTES
+from wasn.protocol.messages import Frame
 
 T = TypeVar("T")
 Exchange = Callable[[list[str], Callable[[], bool]], None]

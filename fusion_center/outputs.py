@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from fusion_center.timeline import Timeline
-from protocol.keys import file_names
-from wasn_dsp import Array
-from wasn_dsp.framing import reblock, spans
+from wasn.dsp import Array
+from wasn.dsp.framing import reblock, spans
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.keys import file_names
 
 WAV_LIMIT_BYTES = 2**32 - 2**16
 ACTIVITY_STEP_S = 0.02

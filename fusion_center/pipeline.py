@@ -7,16 +7,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fusion_center import ledger, outputs
-from fusion_center.aligners import Placement, estimator
-from fusion_center.alignment import Alignment, align
-from fusion_center.machine import Member
-from fusion_center.network import Network
-from fusion_center.separators import separate
-from fusion_center.timeline import Timeline
-from protocol.job import Job
-from protocol.meter import Stopwatch
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center import ledger, outputs
+from wasn.fusion_center.aligners import Placement, estimator
+from wasn.fusion_center.alignment import Alignment, align
+from wasn.fusion_center.machine import Member
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.separators import separate
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.job import Job
+from wasn.protocol.meter import Stopwatch
 
 Progress = Callable[[str, float], None]
 """Hears a stage's name and the share of it that is done."""
@@ -30,7 +30,7 @@ def load_methods(job: Job) -> None:
     if job.aligner.needs != "truth":
         estimator(job.aligner)
     if job.task == "separate" and job.separation.part:
-        import_module(f"fusion_center.separators.{job.separation.part}")
+        import_module(f"wasn.fusion_center.separators.{job.separation.part}")
 
 
 def process(job: Job, network: Network, out: Path, watch: Stopwatch, progress: Progress) -> dict[str, Any]:

@@ -9,17 +9,17 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from fusion_center import ledger, pipeline
-from fusion_center.live import Live
-from fusion_center.machine import Center
-from fusion_center.network import Network
-from fusion_center.spool import Spool
-from protocol.child import Tell
-from protocol.faults import FUSION_CENTER, Kill, Late, Stall, assign, only
-from protocol.keys import Key
-from protocol.meter import Stopwatch
-from protocol.setups import CenterSetup
-from protocol.sockets import Address, CenterSockets, listen
+from wasn.fusion_center import ledger, pipeline
+from wasn.fusion_center.live import Live
+from wasn.fusion_center.machine import Center
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.spool import Spool
+from wasn.protocol.child import Tell
+from wasn.protocol.faults import FUSION_CENTER, Kill, Late, Stall, assign, only
+from wasn.protocol.keys import Key
+from wasn.protocol.meter import Stopwatch
+from wasn.protocol.setups import CenterSetup
+from wasn.protocol.sockets import Address, CenterSockets, listen
 
 POLL_S = 0.01
 STATUS_EVERY_S = 0.25

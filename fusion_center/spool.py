@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from protocol.errors import BadInput
-from protocol.job import Job
+from wasn.protocol.errors import BadInput
+from wasn.protocol.job import Job
 
 FILE_NAME = "frames.spool"
 FORMAT = 1

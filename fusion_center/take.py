@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fusion_center.spool import Place, Spool
-from protocol.aligners import Aligner, Block, feature_rate
-from protocol.features import FeatureEncoder, Listener
-from protocol.messages import Frame, Hello, decode
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.framing import convert_rate, spans
+from wasn.dsp import Array
+from wasn.dsp.framing import convert_rate, spans
+from wasn.fusion_center.spool import Place, Spool
+from wasn.protocol.aligners import Aligner, Block, feature_rate
+from wasn.protocol.features import FeatureEncoder, Listener
+from wasn.protocol.messages import Frame, Hello, decode
+from wasn.protocol.tape import Tape
 
 
 class Entry(NamedTuple):

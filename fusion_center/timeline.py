@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from fusion_center.network import Network
-from fusion_center.take import Take
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.resample import warp
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.resample import warp
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.take import Take
+from wasn.protocol.tape import Tape
 
 
 @dataclass(frozen=True)

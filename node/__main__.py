@@ -1,9 +1,9 @@
 """How the launcher starts a node."""
 
-from node.process import run_node
-from protocol.child import launched
-from protocol.setups import NodeSetup
-from protocol.sockets import Address
+from wasn.node.process import run_node
+from wasn.protocol.child import launched
+from wasn.protocol.setups import NodeSetup
+from wasn.protocol.sockets import Address
 
 with launched() as (launch, _):
     assert isinstance(launch.setup, NodeSetup)

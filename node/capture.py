@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from node.sources import Source
-from protocol.errors import BadInput
-from protocol.faults import Clip, Drop, MicrophoneFault, SkewStep, faulty_clock, lives, only
-from protocol.limits import MAX_DURATION_S
-from protocol.meter import Stopwatch
-from protocol.setups import NodeSetup
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt, reblock, spans
-from wasn_dsp.resample import warp
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt, reblock, spans
+from wasn.dsp.resample import warp
+from wasn.dsp.time_map import TimeMap
+from wasn.node.sources import Source
+from wasn.protocol.errors import BadInput
+from wasn.protocol.faults import Clip, Drop, MicrophoneFault, SkewStep, faulty_clock, lives, only
+from wasn.protocol.limits import MAX_DURATION_S
+from wasn.protocol.meter import Stopwatch
+from wasn.protocol.setups import NodeSetup
 
 FULL_SCALE = 2**15
 

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator
 
-from node.capture import Capture
-from node.outbox import Entry, Outbox
-from node.senders import AudioSender, FeatureSender, Payload
-from node.services import STAGES, Services
-from protocol.aligners import ALIGNERS
-from protocol.codecs import CODECS
-from protocol.messages import Ack, Frame, Heartbeat, Hello, Message, Welcome
-from protocol.meter import NODE_STAGES, Stopwatch, Traffic
+from wasn.node.capture import Capture
+from wasn.node.outbox import Entry, Outbox
+from wasn.node.senders import AudioSender, FeatureSender, Payload
+from wasn.node.services import STAGES, Services
+from wasn.protocol.aligners import ALIGNERS
+from wasn.protocol.codecs import CODECS
+from wasn.protocol.messages import Ack, Frame, Heartbeat, Hello, Message, Welcome
+from wasn.protocol.meter import NODE_STAGES, Stopwatch, Traffic
 
 CATCH_UP_BLOCKS = 8  # per tick, after a stall or a late welcome
 

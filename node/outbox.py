@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from protocol.messages import CREDIT, Ack, Frame
+from wasn.protocol.messages import CREDIT, Ack, Frame
 
 BUFFER_BYTES = 32 << 20
 REORDER_S = 2.0  # how long a frame that is sent only once is waited for

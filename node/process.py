@@ -4,12 +4,12 @@ import os
 import signal
 import time
 
-from node.runner import Runner, Stop
-from node.sources import open_source
-from protocol.errors import WasnError
-from protocol.keys import Key
-from protocol.setups import NodeSetup
-from protocol.sockets import Address, connect
+from wasn.node.runner import Runner, Stop
+from wasn.node.sources import open_source
+from wasn.protocol.errors import WasnError
+from wasn.protocol.keys import Key
+from wasn.protocol.setups import NodeSetup
+from wasn.protocol.sockets import Address, connect
 
 STANDBY_BEAT_S = 5.0
 

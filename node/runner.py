@@ -9,14 +9,14 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Protocol
 
-from node.capture import Capture
-from node.machine import Node
-from node.sources import Source
-from protocol.faults import Stall, lives, only
-from protocol.link import Link
-from protocol.messages import TICK_S, Ack, Heartbeat, Hello, Message, Rejected, Welcome, decode, encode
-from protocol.meter import Channel, Stopwatch, wire_bytes
-from protocol.setups import STDIN, NodeSetup
+from wasn.node.capture import Capture
+from wasn.node.machine import Node
+from wasn.node.sources import Source
+from wasn.protocol.faults import Stall, lives, only
+from wasn.protocol.link import Link
+from wasn.protocol.messages import TICK_S, Ack, Heartbeat, Hello, Message, Rejected, Welcome, decode, encode
+from wasn.protocol.meter import Channel, Stopwatch, wire_bytes
+from wasn.protocol.setups import STDIN, NodeSetup
 
 RETRY_S = 1.0
 

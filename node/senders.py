@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocol.aligners import Aligner
-from protocol.codecs import Codec
-from protocol.features import FeatureEncoder
-from protocol.meter import Channel
-from wasn_dsp import Array
+from wasn.dsp import Array
+from wasn.protocol.aligners import Aligner
+from wasn.protocol.codecs import Codec
+from wasn.protocol.features import FeatureEncoder
+from wasn.protocol.meter import Channel
 
 
 class Payload(NamedTuple):

@@ -7,20 +7,20 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from node.capture import Capture
-from node.senders import AudioSender, Payload
-from protocol.aligners import Aligner, Block, FeatureCorrelation, feature_rate
-from protocol.codecs import Codec
-from protocol.features import FeatureEncoder
-from protocol.meter import Channel
-from protocol.quantizers import decode_posteriors, encode_posteriors
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.framing import convert_rate, spans
-from wasn_dsp.line_mixture import LineMixture, directions
-from wasn_dsp.resample import warp
-from wasn_dsp.stft import istft, power, stft
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.framing import convert_rate, spans
+from wasn.dsp.line_mixture import LineMixture, directions
+from wasn.dsp.resample import warp
+from wasn.dsp.stft import istft, power, stft
+from wasn.dsp.time_map import TimeMap
+from wasn.node.capture import Capture
+from wasn.node.senders import AudioSender, Payload
+from wasn.protocol.aligners import Aligner, Block, FeatureCorrelation, feature_rate
+from wasn.protocol.codecs import Codec
+from wasn.protocol.features import FeatureEncoder
+from wasn.protocol.meter import Channel
+from wasn.protocol.quantizers import decode_posteriors, encode_posteriors
+from wasn.protocol.tape import Tape
 
 STAGES = {"audio": "audio", "delay": "features", "em": "separation", "mask": "separation"}
 

@@ -8,13 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from protocol.audio_files import AudioFile
-from protocol.limits import check_format
-from protocol.messages import TICK_S
-from protocol.setups import STDIN, NodeSetup
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.framing import as_float
+from wasn.dsp import Array
+from wasn.dsp.framing import as_float
+from wasn.protocol.limits import check_format
+from wasn.protocol.messages import TICK_S
+from wasn.protocol.setups import STDIN, NodeSetup
+from wasn.protocol.tape import Tape
+from wasn.storage.audio_files import AudioFile
 
 
 class Source(Protocol):

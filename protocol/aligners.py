@@ -10,13 +10,13 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from protocol import quantizers
-from protocol.settings import Registry, Settings, setting
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.correlation import Delay, Trace, find_delay
-from wasn_dsp.framing import log_energy
-from wasn_dsp.stft import hann, overlap_add, spectra_at
+from wasn.dsp import Array
+from wasn.dsp.correlation import Delay, Trace, find_delay
+from wasn.dsp.framing import log_energy
+from wasn.dsp.stft import hann, overlap_add, spectra_at
+from wasn.protocol import quantizers
+from wasn.protocol.settings import Registry, Settings, setting
+from wasn.protocol.tape import Tape
 
 ALIGNERS: Registry["Aligner"] = Registry("alignment method")
 

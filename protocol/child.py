@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from protocol.errors import WasnError
-from protocol.plugins import load_plugins
-from protocol.setups import Launch
+from wasn.protocol.errors import WasnError
+from wasn.protocol.plugins import load_plugins
+from wasn.protocol.setups import Launch
 
 Tell = Callable[[dict[str, Any]], None]
 

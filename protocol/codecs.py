@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 import soxr
 
-from protocol.settings import Registry, Settings, setting
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
+from wasn.protocol.settings import Registry, Settings, setting
 
 CODECS: Registry["Codec"] = Registry("codec")
 GAIN = struct.Struct("<f")

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from protocol.errors import BadInput, unknown
-from protocol.limits import MAX_DURATION_S, MAX_MICROPHONES, MAX_SKEW_PPM
-from protocol.settings import Registry, Settings, required, setting
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.limits import MAX_DURATION_S, MAX_MICROPHONES, MAX_SKEW_PPM
+from wasn.protocol.settings import Registry, Settings, required, setting
 
 FAULTS: Registry["Fault"] = Registry("fault")
 FUSION_CENTER = "fusion-center"

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import soxr
 
-from protocol.aligners import Aligner, Block, feature_rate
-from wasn_dsp import Array
+from wasn.dsp import Array
+from wasn.protocol.aligners import Aligner, Block, feature_rate
 
 DEAD_POWER_RATIO = 100
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from protocol.aligners import ALIGNERS, Aligner
-from protocol.codecs import CODECS, Codec
-from protocol.errors import BadInput, unknown
-from protocol.faults import assign
-from protocol.limits import MAX_DURATION_S, MAX_NODES, MAX_TALKERS
-from protocol.plugins import Plugins, load_plugins
-from protocol.separators import SEPARATORS, Separator
+from wasn.protocol.aligners import ALIGNERS, Aligner
+from wasn.protocol.codecs import CODECS, Codec
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.faults import assign
+from wasn.protocol.limits import MAX_DURATION_S, MAX_NODES, MAX_TALKERS
+from wasn.protocol.plugins import Plugins, load_plugins
+from wasn.protocol.separators import SEPARATORS, Separator
 
 Task = Literal["align", "sync", "separate"]
 RenderAt = Literal["nearest", "reference"]

@@ -10,8 +10,8 @@ from pathlib import Path
 import zmq
 import zmq.utils.z85
 
-from protocol.errors import BadInput
-from protocol.faults import FUSION_CENTER
+from wasn.protocol.errors import BadInput
+from wasn.protocol.faults import FUSION_CENTER
 
 FORMAT = 1
 

@@ -1,6 +1,6 @@
 """Limits on input, all above real use. Anything past them is refused before the work starts."""
 
-from protocol.errors import BadInput
+from wasn.protocol.errors import BadInput
 
 MAX_NODES = 256
 MAX_MICROPHONES = 32  # per node

@@ -5,8 +5,8 @@ import math
 import random
 from itertools import count
 
-from protocol.faults import Bandwidth, Corrupt, Delay, Duplicate, Fault, LinkFault, Loss, Partition, only
-from protocol.meter import wire_bytes
+from wasn.protocol.faults import Bandwidth, Corrupt, Delay, Duplicate, Fault, LinkFault, Loss, Partition, only
+from wasn.protocol.meter import wire_bytes
 
 QUEUE_S = 2.0
 

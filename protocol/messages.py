@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 import msgpack
 
-from protocol.limits import MAX_MESSAGE_BYTES
-from protocol.meter import NODE_STAGES, Channel
+from wasn.protocol.limits import MAX_MESSAGE_BYTES
+from wasn.protocol.meter import NODE_STAGES, Channel
 
 VERSION = 1
 CREDIT = 64  # frames that may be sent beyond the first unacknowledged one

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from protocol.errors import BadInput
+from wasn.protocol.errors import BadInput
 
 ENTRY_POINT_GROUP = "wasn.plugins"
 FILE_MODULE = "wasn_plugin_"

@@ -4,9 +4,9 @@ import zlib
 
 import numpy as np
 
-from wasn_dsp import Array
-from wasn_dsp.line_mixture import softmax
-from wasn_dsp.stft import phasor
+from wasn.dsp import Array
+from wasn.dsp.line_mixture import softmax
+from wasn.dsp.stft import phasor
 
 LOWEST_LEVEL_DB = -93
 LEVEL_STEP_DB = 3

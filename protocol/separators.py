@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from protocol.settings import Registry, Settings, setting
-from wasn_dsp.directivity import PatternName
+from wasn.dsp.directivity import PatternName
+from wasn.protocol.settings import Registry, Settings, setting
 
 SEPARATORS: Registry["Separator"] = Registry("separator")
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from protocol.errors import BadInput, unknown
-from protocol.plugins import load_installed_plugins
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.plugins import load_installed_plugins
 
 
 def setting(default: Any, about: str, low: float = -math.inf, high: float = math.inf) -> Any:

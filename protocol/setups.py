@@ -4,10 +4,10 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from protocol.faults import FAULTS, Fault
-from protocol.job import PATIENCE_S, Job
-from protocol.keys import Key
-from protocol.plugins import Plugins
+from wasn.protocol.faults import FAULTS, Fault
+from wasn.protocol.job import PATIENCE_S, Job
+from wasn.protocol.keys import Key
+from wasn.protocol.plugins import Plugins
 
 STDIN = "-"
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import zmq
 import zmq.utils.z85
 
-from protocol.errors import BadInput, WasnError
-from protocol.faults import FUSION_CENTER
-from protocol.keys import Key
-from protocol.limits import MAX_MESSAGE_BYTES
-from protocol.messages import CREDIT
+from wasn.protocol.errors import BadInput, WasnError
+from wasn.protocol.faults import FUSION_CENTER
+from wasn.protocol.keys import Key
+from wasn.protocol.limits import MAX_MESSAGE_BYTES
+from wasn.protocol.messages import CREDIT
 
 DEFAULT_PORT = 5750
 CONNECT_MS = 1000

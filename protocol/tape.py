@@ -8,7 +8,7 @@ from threading import Lock
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 IN_MEMORY_BYTES = 4 << 20
 

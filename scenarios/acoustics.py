@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import soxr
 
-from protocol.audio_files import AudioFile
-from protocol.errors import BadInput
-from scenarios.geometry import Geometry, heading
-from scenarios.schema import Scenario
-from wasn_dsp import Array
-from wasn_dsp.directivity import PATTERNS, SPEED_OF_SOUND_M_PER_S, Pattern
-from wasn_dsp.framing import excerpt
+from wasn.dsp import Array
+from wasn.dsp.directivity import PATTERNS, SPEED_OF_SOUND_M_PER_S, Pattern
+from wasn.dsp.framing import excerpt
+from wasn.protocol.errors import BadInput
+from wasn.scenarios.geometry import Geometry, heading
+from wasn.scenarios.schema import Scenario
+from wasn.storage.audio_files import AudioFile
 
 MAX_ORDER = 150
 MAX_IMAGE_PATHS = 2e9  # images times talker positions times microphones: a few minutes of rendering

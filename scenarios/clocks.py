@@ -4,10 +4,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from protocol.faults import Drop, Fault, faulty_clock
-from scenarios.geometry import draw, random_for
-from scenarios.schema import Range, Scenario
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.faults import Drop, Fault, faulty_clock
+from wasn.scenarios.geometry import draw, random_for
+from wasn.scenarios.schema import Range, Scenario
 
 WANDER_STEP_S = 0.128
 WANDER_PULL = 0.001

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from protocol.errors import BadInput
-from scenarios.schema import Range, Scenario
-from wasn_dsp import Array
+from wasn.dsp import Array
+from wasn.protocol.errors import BadInput
+from wasn.scenarios.schema import Range, Scenario
 
 WALL_MARGIN_M = 0.3
 ATTEMPTS = 3000

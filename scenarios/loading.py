@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from protocol.errors import BadInput, unknown
-from protocol.settings import spell, split
-from scenarios.schema import Scenario
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.settings import spell, split
+from wasn.scenarios.schema import Scenario
 
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT = "meeting"

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from scenarios.acoustics import Acoustics, absorption_and_order, measured_room, simulate_room
-from scenarios.clocks import draw_clock
-from scenarios.geometry import Geometry, draw, random_for
-from scenarios.schema import Scenario
-from scenarios.talk import Script, Turn, cast_voices, plan_turns
-from wasn_dsp import Array
-from wasn_dsp.correlation import fft_size
-from wasn_dsp.directivity import SPEED_OF_SOUND_M_PER_S
-from wasn_dsp.framing import spans
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.correlation import fft_size
+from wasn.dsp.directivity import SPEED_OF_SOUND_M_PER_S
+from wasn.dsp.framing import spans
+from wasn.dsp.time_map import TimeMap
+from wasn.scenarios.acoustics import Acoustics, absorption_and_order, measured_room, simulate_room
+from wasn.scenarios.clocks import draw_clock
+from wasn.scenarios.geometry import Geometry, draw, random_for
+from wasn.scenarios.schema import Scenario
+from wasn.scenarios.talk import Script, Turn, cast_voices, plan_turns
 
 LEAD_IN_S = 0.25
 LOUDEST_RMS = 0.04

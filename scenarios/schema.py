@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from protocol.job import Delivery, RenderAt
-from protocol.limits import MAX_MICROPHONES, MAX_NODES, MAX_SKEW_PPM, MAX_TALKERS
-from protocol.settings import spell
-from wasn_dsp.directivity import PatternName
+from wasn.dsp.directivity import PatternName
+from wasn.protocol.job import Delivery, RenderAt
+from wasn.protocol.limits import MAX_MICROPHONES, MAX_NODES, MAX_SKEW_PPM, MAX_TALKERS
+from wasn.protocol.settings import spell
 
 MAX_SIMULATED_S = 2 * 3600
 MAX_ROOM_M = 100

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from scenarios.scene import Scene
-from wasn_dsp import Array, Reader
-from wasn_dsp.framing import excerpt
-from wasn_dsp.resample import warp
-from wasn_dsp.stft import power, stft
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array, Reader
+from wasn.dsp.framing import excerpt
+from wasn.dsp.resample import warp
+from wasn.dsp.stft import power, stft
+from wasn.dsp.time_map import TimeMap
+from wasn.scenarios.scene import Scene
 
 WINDOW_S = 30
 MOST_WINDOWS = 4

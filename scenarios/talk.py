@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from protocol.audio_files import AudioFile
-from protocol.errors import BadInput
-from scenarios.geometry import draw, random_for
-from scenarios.schema import Scenario
-from wasn_dsp import Array
-from wasn_dsp.framing import convert_rate, excerpt
+from wasn.dsp import Array
+from wasn.dsp.framing import convert_rate, excerpt
+from wasn.protocol.errors import BadInput
+from wasn.scenarios.geometry import draw, random_for
+from wasn.scenarios.schema import Scenario
+from wasn.storage.audio_files import AudioFile
 
 BUNDLED_SPEECH = Path(__file__).with_name("speech")
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".sph"}

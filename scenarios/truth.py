@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from protocol.faults import Fault, faulty_clock, lives
-from scenarios.scene import Scene
-from wasn_dsp import Array
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.faults import Fault, faulty_clock, lives
+from wasn.scenarios.scene import Scene
 
 STEP_S = 0.05
 AROUND_DROP_S = 0.5

@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 import wasn
-from scenarios.talk import BUNDLED_SPEECH
+from wasn.scenarios.talk import BUNDLED_SPEECH
 
 RATE = 16000
 WASN = [sys.executable, "-m", "wasn"]

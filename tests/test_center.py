@@ -6,14 +6,14 @@ from dataclasses import fields
 import pytest
 from support import RATE, voice
 
-from fusion_center import pipeline
-from fusion_center.machine import Center
-from fusion_center.network import Network
-from fusion_center.spool import Spool
-from protocol.codecs import CODECS
-from protocol.job import Job
-from protocol.messages import Ack, Frame, Heartbeat, Hello, decode, encode
-from protocol.meter import Stopwatch
+from wasn.fusion_center import pipeline
+from wasn.fusion_center.machine import Center
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.spool import Spool
+from wasn.protocol.codecs import CODECS
+from wasn.protocol.job import Job
+from wasn.protocol.messages import Ack, Frame, Heartbeat, Hello, decode, encode
+from wasn.protocol.meter import Stopwatch
 
 
 def nonsense(draw, run):

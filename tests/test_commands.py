@@ -110,7 +110,7 @@ def test_list_shows_methods_with_their_settings():
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("wasn.cli", {"numpy", "rich"}), ("node.process", {"scipy", "pydantic", "pyroomacoustics"})],
+    [("wasn.cli", {"numpy", "rich"}), ("wasn.node.process", {"scipy", "pydantic", "pyroomacoustics"})],
 )
 def test_help_and_nodes_import_nothing_heavy(module, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)

@@ -59,10 +59,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_method_and_fault_is_documented():
-    from protocol.aligners import ALIGNERS
-    from protocol.codecs import CODECS
-    from protocol.faults import FAULTS
-    from protocol.separators import SEPARATORS
+    from wasn.protocol.aligners import ALIGNERS
+    from wasn.protocol.codecs import CODECS
+    from wasn.protocol.faults import FAULTS
+    from wasn.protocol.separators import SEPARATORS
 
     for page, registries in (("methods", (ALIGNERS, SEPARATORS, CODECS)), ("faults", (FAULTS,))):
         text = (ROOT / f"docs/{page}.md").read_text()
@@ -70,6 +70,6 @@ def test_every_method_and_fault_is_documented():
             name
             for registry in registries
             for name, kind in registry.kinds.items()
-            if kind.__module__.startswith("protocol.")
+            if kind.__module__.startswith("wasn.")
         ]
         assert not [name for name in own if f"`{name}`" not in text]

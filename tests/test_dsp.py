@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import RATE, error_db
 
-from wasn_dsp import hermitian
-from wasn_dsp.angular_mixture import refine
-from wasn_dsp.correlation import Trace, correlate, find_delay, overlap_sums, parabolic_peak
-from wasn_dsp.directivity import PATTERNS
-from wasn_dsp.framing import excerpt, log_energy, reblock
-from wasn_dsp.line_mixture import cluster, directions
-from wasn_dsp.resample import warp
-from wasn_dsp.stft import istft, stft
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import hermitian
+from wasn.dsp.angular_mixture import refine
+from wasn.dsp.correlation import Trace, correlate, find_delay, overlap_sums, parabolic_peak
+from wasn.dsp.directivity import PATTERNS
+from wasn.dsp.framing import excerpt, log_energy, reblock
+from wasn.dsp.line_mixture import cluster, directions
+from wasn.dsp.resample import warp
+from wasn.dsp.stft import istft, stft
+from wasn.dsp.time_map import TimeMap
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 

@@ -11,10 +11,10 @@ import pytest
 from support import alive, command, eventually, start
 
 import wasn
-from protocol.aligners import ALIGNERS
 from wasn.experiments.cells import TIMINGS
 from wasn.experiments.grid import load_grid
 from wasn.experiments.summary import Group, best_trade_offs, estimate
+from wasn.protocol.aligners import ALIGNERS
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 HALL = """

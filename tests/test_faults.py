@@ -5,9 +5,9 @@ import psutil
 import pytest
 from support import simulate
 
-from node.outbox import BUFFER_BYTES, Outbox
-from protocol.messages import CREDIT, Ack, Frame
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.node.outbox import BUFFER_BYTES, Outbox
+from wasn.protocol.messages import CREDIT, Ack, Frame
 
 LONGER = {"duration_s": 16, "nodes.microphones": 1}
 
@@ -146,7 +146,9 @@ def random_faults(seed):
 def check_random_mix(seed, driver):
     result = simulate(changes={"duration_s": 16}, seed=seed, driver=driver, **random_faults(seed))
     assert all(np.isfinite(signal).all() for signal in [*result.talkers, *result.synced.values()])
-    assert not [child for child in psutil.Process().children() if child.cmdline()[-1:] in (["node"], ["fusion_center"])]
+    assert not [
+        child for child in psutil.Process().children() if {*child.cmdline()} & {"wasn.node", "wasn.fusion_center"}
+    ]
     for node in result.report["nodes"]:
         if node["state"] == "locked":
             found, true = (TimeMap.from_knots(each["time_map"]) for each in (node, node["truth"]))

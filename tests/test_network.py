@@ -19,10 +19,10 @@ import zmq
 from support import QUICK, alive, command, eventually, simulate, start
 
 import wasn
-from protocol.keys import Key, make_keys
-from protocol.limits import MAX_MESSAGE_BYTES
-from protocol.messages import Frame, Heartbeat, Hello, decode, encode
-from protocol.sockets import FREE_PORTS, Address, connect
+from wasn.protocol.keys import Key, make_keys
+from wasn.protocol.limits import MAX_MESSAGE_BYTES
+from wasn.protocol.messages import Frame, Heartbeat, Hello, decode, encode
+from wasn.protocol.sockets import FREE_PORTS, Address, connect
 
 
 def free_port():
@@ -279,7 +279,7 @@ def test_a_stopped_run_leaves_no_process(running, number):
 
 def test_a_dead_fusion_center_ends_the_run(running):
     launcher, children = running
-    next(child for child in children if child.cmdline()[-1] == "fusion_center").kill()
+    next(child for child in children if child.cmdline()[-1] == "wasn.fusion_center").kill()
     assert launcher.communicate(timeout=20)[1].strip() == b"wasn: the fusion center died (status -9)"
     assert launcher.returncode == 1 and not any(map(alive, children))
 

@@ -9,20 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import RATE, error_db, voice
 
-from protocol import quantizers
-from protocol.aligners import ALIGNERS
-from protocol.codecs import CODECS
-from protocol.errors import BadInput
-from protocol.faults import FAULTS, assign, faulty_clock, lives
-from protocol.features import FeatureEncoder
-from protocol.keys import file_names
-from protocol.limits import MAX_MESSAGE_BYTES
-from protocol.link import Link
-from protocol.messages import Ack, Frame, Heartbeat, Hello, Rejected, decode, encode
-from protocol.separators import SEPARATORS
-from protocol.tape import Tape
-from wasn_dsp.correlation import correlate
-from wasn_dsp.framing import reblock
+from wasn.dsp.correlation import correlate
+from wasn.dsp.framing import reblock
+from wasn.protocol import quantizers
+from wasn.protocol.aligners import ALIGNERS
+from wasn.protocol.codecs import CODECS
+from wasn.protocol.errors import BadInput
+from wasn.protocol.faults import FAULTS, assign, faulty_clock, lives
+from wasn.protocol.features import FeatureEncoder
+from wasn.protocol.keys import file_names
+from wasn.protocol.limits import MAX_MESSAGE_BYTES
+from wasn.protocol.link import Link
+from wasn.protocol.messages import Ack, Frame, Heartbeat, Hello, Rejected, decode, encode
+from wasn.protocol.separators import SEPARATORS
+from wasn.protocol.tape import Tape
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 MESSAGES = [

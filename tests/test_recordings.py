@@ -6,7 +6,7 @@ import soxr
 from support import RATE, error_db, heard, voice
 
 import wasn
-from protocol.audio_files import AudioFile
+from wasn.storage.audio_files import AudioFile
 
 
 def decoded(path):

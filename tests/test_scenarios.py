@@ -7,20 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import RATE, error_db, simulate, voice
 
-from node.capture import Capture
-from node.sources import open_source
-from protocol.errors import BadInput
-from protocol.meter import Stopwatch
-from protocol.setups import NodeSetup
-from scenarios.clocks import draw_clock
-from scenarios.geometry import Geometry
-from scenarios.loading import BUNDLED, bundled_names, load_scenario, parse_assignment
-from scenarios.scene import Materials, Scene
-from scenarios.schema import Scenario
-from scenarios.scoring import bss_eval, correct_words
-from scenarios.talk import voices_in
-from wasn_dsp.stft import stft
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.stft import stft
+from wasn.dsp.time_map import TimeMap
+from wasn.node.capture import Capture
+from wasn.node.sources import open_source
+from wasn.protocol.errors import BadInput
+from wasn.protocol.meter import Stopwatch
+from wasn.protocol.setups import NodeSetup
+from wasn.scenarios.clocks import draw_clock
+from wasn.scenarios.geometry import Geometry
+from wasn.scenarios.loading import BUNDLED, bundled_names, load_scenario, parse_assignment
+from wasn.scenarios.scene import Materials, Scene
+from wasn.scenarios.schema import Scenario
+from wasn.scenarios.scoring import bss_eval, correct_words
+from wasn.scenarios.talk import voices_in
 
 
 def scene(name="meeting", **changes):

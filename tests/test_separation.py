@@ -7,12 +7,12 @@ import soxr
 from support import RATE, simulate, voice
 
 import wasn
-from fusion_center.outputs import speaking_turns
-from fusion_center.separators.distributed_em import fuse
-from fusion_center.separators.mixing_matrix import by_bin, by_delay, unmixing
-from fusion_center.separators.permutation import align_classes, reordered
-from protocol.separators import SEPARATORS
-from wasn_dsp.stft import stft
+from wasn.dsp.stft import stft
+from wasn.fusion_center.outputs import speaking_turns
+from wasn.fusion_center.separators.distributed_em import fuse
+from wasn.fusion_center.separators.mixing_matrix import by_bin, by_delay, unmixing
+from wasn.fusion_center.separators.permutation import align_classes, reordered
+from wasn.protocol.separators import SEPARATORS
 
 ANECHOIC = {"room.reflection": 0, "noise.snr_db": 50, "room.size_m": [16, 16, 3], "nodes.positions_m": [[0.2, 8, 1.5]]}
 ANECHOIC["talkers.positions_m"] = [[3, 5, 1.5], [3, 10, 1.5]]

@@ -1,19 +1,23 @@
 """A distributed simulator and toolkit for wireless acoustic sensor networks. See docs/python.md."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+if not Path(__file__).with_name("protocol").is_dir():  # in a checkout, the subpackages lie beside this folder
+    __path__.append(str(Path(__file__).parents[1]))
+
 if TYPE_CHECKING:
-    from fusion_center.aligners import Pair, Placement
-    from protocol.aligners import Aligner
-    from protocol.errors import BadInput, WasnError
-    from protocol.separators import Separator
-    from protocol.settings import setting
     from wasn.api import align, replay, run, separate, sync
+    from wasn.dsp.time_map import TimeMap
     from wasn.experiments.comparing import compare
     from wasn.experiments.sweeping import SweepResult, sweep
+    from wasn.fusion_center.aligners import Pair, Placement
+    from wasn.protocol.aligners import Aligner
+    from wasn.protocol.errors import BadInput, WasnError
+    from wasn.protocol.separators import Separator
+    from wasn.protocol.settings import setting
     from wasn.results import NodeResult, Result
-    from wasn_dsp.time_map import TimeMap
 
 __all__ = [
     "Aligner", "BadInput", "NodeResult", "Pair", "Placement", "Result", "Separator", "SweepResult", "TimeMap",
@@ -22,16 +26,16 @@ __all__ = [
 
 # Names load on first use, so that `wasn --help` and a plug-in's node half stay light.
 _HOMES = {
-    "fusion_center.aligners": ("Pair", "Placement"),
-    "protocol.aligners": ("Aligner",),
-    "protocol.errors": ("BadInput", "WasnError"),
-    "protocol.separators": ("Separator",),
-    "protocol.settings": ("setting",),
+    "wasn.fusion_center.aligners": ("Pair", "Placement"),
+    "wasn.protocol.aligners": ("Aligner",),
+    "wasn.protocol.errors": ("BadInput", "WasnError"),
+    "wasn.protocol.separators": ("Separator",),
+    "wasn.protocol.settings": ("setting",),
     "wasn.api": ("align", "replay", "run", "separate", "sync"),
     "wasn.experiments.comparing": ("compare",),
     "wasn.experiments.sweeping": ("SweepResult", "sweep"),
     "wasn.results": ("NodeResult", "Result"),
-    "wasn_dsp.time_map": ("TimeMap",),
+    "wasn.dsp.time_map": ("TimeMap",),
 }
 
 

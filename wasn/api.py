@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
-from protocol.errors import BadInput, unknown
-from protocol.job import Delivery, Job, Pace, RenderAt, Task
-from protocol.plugins import read_plugins
-from protocol.settings import plain
 from wasn.drivers import Driver, OnEvent, Plan, Report, drive
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.job import Delivery, Job, Pace, RenderAt, Task
+from wasn.protocol.plugins import read_plugins
+from wasn.protocol.settings import plain
 from wasn.recordings import Recordings, as_sources
 from wasn.report import command_line, publish
 from wasn.results import Result, results_folder
@@ -98,7 +98,7 @@ def run(
     **options: Unpack[Options],
 ) -> Result:
     """Simulates a bundled or TOML scenario, with `set` overriding its keys, and scores it against the truth."""
-    from scenarios.scene import Materials
+    from wasn.scenarios.scene import Materials
     from wasn.staging import Stage, prepare
 
     request, set = Request(options), plain(set)
@@ -123,11 +123,11 @@ def run(
 
 def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unpack[Options]) -> Result:
     """Runs other methods on the frames that an earlier run kept, without its nodes."""
-    from fusion_center import pipeline
-    from fusion_center.machine import Center
-    from fusion_center.network import Network
-    from fusion_center.spool import Spool
-    from protocol.meter import Stopwatch
+    from wasn.fusion_center import pipeline
+    from wasn.fusion_center.machine import Center
+    from wasn.fusion_center.network import Network
+    from wasn.fusion_center.spool import Spool
+    from wasn.protocol.meter import Stopwatch
 
     request, source = Request(options), run.folder if isinstance(run, Result) else Path(run)
     for key in request.given.keys() - {"align", "separator", "talkers", "max_offset", "render_at", "plugins"}:

@@ -16,11 +16,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from protocol.errors import BadInput, WasnError
-from protocol.faults import FAULTS, FUSION_CENTER, Kill, only
-from protocol.keys import make_keys
-from protocol.setups import CenterSetup, Launch, NodeSetup
-from protocol.sockets import DEFAULT_PORT, Address
+from wasn.protocol.errors import BadInput, WasnError
+from wasn.protocol.faults import FAULTS, FUSION_CENTER, Kill, only
+from wasn.protocol.keys import make_keys
+from wasn.protocol.setups import CenterSetup, Launch, NodeSetup
+from wasn.protocol.sockets import DEFAULT_PORT, Address
 
 CENTER, NODES, RESULTS = Path("/center"), Path("/nodes"), Path("/results")
 READY, OWN_LAUNCH = Path("/tmp/wasn-ready"), Path("/tmp/launch.json")
@@ -62,10 +62,10 @@ def _prepare_folders() -> Path:
 
 
 def stage() -> None:
-    from scenarios.loading import parse_assignment
-    from scenarios.scene import Materials
     from wasn.api import Request
     from wasn.cli.display import show_result
+    from wasn.scenarios.loading import parse_assignment
+    from wasn.scenarios.scene import Materials
     from wasn.staging import Stage, prepare
 
     options, name, speech = _options(), os.environ.get("WASN_SCENARIO", "meeting"), os.environ.get("WASN_SPEECH")
@@ -114,7 +114,7 @@ def _await_center(patience_s: float) -> dict[str, Any]:
 def fusion_center() -> None:
     import threading
 
-    from fusion_center.process import run_center
+    from wasn.fusion_center.process import run_center
 
     def show_life() -> None:
         while True:
@@ -141,7 +141,7 @@ def fusion_center() -> None:
 
 
 def node() -> None:
-    from node.process import run_node
+    from wasn.node.process import run_node
 
     claim = NODES / f"{os.uname().nodename}.claim"
     for free in sorted(NODES.glob("*.free")):

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from node.capture import Capture
-from node.sources import open_source
-from protocol.keys import file_names
-from protocol.meter import Stopwatch
-from scenarios.scoring import images_on_timeline
 from wasn.drivers import Plan
+from wasn.dsp.framing import spans
+from wasn.node.capture import Capture
+from wasn.node.sources import open_source
+from wasn.protocol.keys import file_names
+from wasn.protocol.meter import Stopwatch
+from wasn.scenarios.scoring import images_on_timeline
 from wasn.staging import Stage
-from wasn_dsp.framing import spans
 
 
 def export(stage: Stage, plan: Plan, folder: Path) -> None:

@@ -5,14 +5,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from protocol.errors import BadInput, unknown
-from protocol.faults import FUSION_CENTER, assign
-from protocol.job import PATIENCE_S, Job, Task
-from protocol.keys import Key, distinct, file_names, make_keys
-from protocol.limits import MAX_NODES
-from protocol.plugins import Plugins, load_plugins
-from protocol.setups import STDIN, CenterSetup, NodeSetup
-from protocol.sockets import Address
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.faults import FUSION_CENTER, assign
+from wasn.protocol.job import PATIENCE_S, Job, Task
+from wasn.protocol.keys import Key, distinct, file_names, make_keys
+from wasn.protocol.limits import MAX_NODES
+from wasn.protocol.plugins import Plugins, load_plugins
+from wasn.protocol.setups import STDIN, CenterSetup, NodeSetup
+from wasn.protocol.sockets import Address
 
 if TYPE_CHECKING:
     from wasn.results import Result
@@ -48,7 +48,7 @@ def serve_node(
     patience_s: float = PATIENCE_S,
 ) -> None:
     """`source` is a file, `-` for PCM on standard input, or a scenario in which this node's name appears."""
-    from node.process import run_node
+    from wasn.node.process import run_node
 
     key, address = Key.load(key_file, for_center=False), Address.parse(center)
     load_plugins(plugins)
@@ -59,7 +59,7 @@ def serve_node(
         return
     from tempfile import TemporaryDirectory
 
-    from scenarios.scene import Materials
+    from wasn.scenarios.scene import Materials
     from wasn.staging import Stage, prepare
 
     scenario, job = prepare(
@@ -76,9 +76,9 @@ def serve_center(task: Task, key_file: Path, bind: str, options: Mapping[str, An
     """Waits for the key file's nodes and does the job. A folder left by a killed fusion center is resumed."""
     from contextlib import nullcontext
 
-    from fusion_center.process import run_center
-    from fusion_center.spool import FILE_NAME, Spool
     from wasn.api import Request
+    from wasn.fusion_center.process import run_center
+    from wasn.fusion_center.spool import FILE_NAME, Spool
     from wasn.results import results_folder
 
     key, address, request = Key.load(key_file, for_center=True), Address.parse(bind), Request(options)

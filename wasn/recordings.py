@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from protocol.audio_files import AudioFile
-from protocol.errors import BadInput
-from protocol.keys import distinct
-from protocol.limits import MAX_NODES, check_format
-from wasn_dsp import Array
-from wasn_dsp.framing import as_float
+from wasn.dsp import Array
+from wasn.dsp.framing import as_float
+from wasn.protocol.errors import BadInput
+from wasn.protocol.keys import distinct
+from wasn.protocol.limits import MAX_NODES, check_format
+from wasn.storage.audio_files import AudioFile
 
 Recording = str | Path | Array | tuple[Array, int]
 Recordings = Iterable[Recording] | Mapping[str, Recording]

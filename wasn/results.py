@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import soundfile
 
-from protocol.errors import BadInput, unknown
-from wasn_dsp import Array
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.errors import BadInput, unknown
 
 SCHEMA = 1
 

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from protocol.faults import assign
-from protocol.job import Job
-from protocol.keys import distinct
-from protocol.plugins import Plugins
-from scenarios.loading import load_scenario, validate
-from scenarios.scene import Materials, Scene
-from scenarios.schema import Methods, Scenario
-from scenarios.scoring import METRICS, Output, score_separation
-from scenarios.truth import Truth, pooled
 from wasn.drivers import Plan, Report
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.faults import assign
+from wasn.protocol.job import Job
+from wasn.protocol.keys import distinct
+from wasn.protocol.plugins import Plugins
+from wasn.scenarios.loading import load_scenario, validate
+from wasn.scenarios.scene import Materials, Scene
+from wasn.scenarios.schema import Methods, Scenario
+from wasn.scenarios.scoring import METRICS, Output, score_separation
+from wasn.scenarios.truth import Truth, pooled
 
 
 def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:

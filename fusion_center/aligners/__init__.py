@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 
-from fusion_center.network import Network
-from fusion_center.take import Take
-from protocol.aligners import Aligner, feature_rate
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.take import Take
+from wasn.protocol.aligners import Aligner, feature_rate
 
 
 @dataclass(frozen=True)

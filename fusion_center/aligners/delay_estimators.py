@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusion_center.aligners import Pair, Placement, feature_correlation
-from protocol.aligners import DelayEstimator, GccPhat, PhatBeta
-from wasn_dsp import Array
-from wasn_dsp.correlation import correlate, highest_peaks, overlap_sums, parabolic_peak
-from wasn_dsp.stft import power, stft
+from wasn.dsp import Array
+from wasn.dsp.correlation import correlate, highest_peaks, overlap_sums, parabolic_peak
+from wasn.dsp.stft import power, stft
+from wasn.fusion_center.aligners import Pair, Placement, feature_correlation
+from wasn.protocol.aligners import DelayEstimator, GccPhat, PhatBeta
 
 FRAME_S = 0.512
 EXCERPT_S = 30

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import msgpack
 
-from fusion_center.aligners import Pair, Placement
-from fusion_center.take import Take
-from protocol.aligners import FeatureCorrelation
-from protocol.limits import MAX_DURATION_S, MAX_MESSAGE_BYTES
-from protocol.messages import Frame
-from wasn_dsp.correlation import Delay
-from wasn_dsp.framing import spans
+from wasn.dsp.correlation import Delay
+from wasn.dsp.framing import spans
+from wasn.fusion_center.aligners import Pair, Placement
+from wasn.fusion_center.take import Take
+from wasn.protocol.aligners import FeatureCorrelation
+from wasn.protocol.limits import MAX_DURATION_S, MAX_MESSAGE_BYTES
+from wasn.protocol.messages import Frame
 
 LOCK_CONTRAST = 2.0
 UNSENT_BITS = 8  # the reference is at the fusion center, so its features need not be coarse

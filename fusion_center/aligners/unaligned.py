@@ -1,7 +1,7 @@
 """The baseline that does nothing."""
 
-from fusion_center.aligners import Pair, Placement
-from protocol.aligners import Aligner
+from wasn.fusion_center.aligners import Pair, Placement
+from wasn.protocol.aligners import Aligner
 
 
 def estimate(_: Aligner, pair: Pair) -> Placement:

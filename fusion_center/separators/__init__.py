@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from fusion_center.separators.blocks import Talkers, blockwise
-from fusion_center.timeline import Timeline
-from protocol.job import Job
+from wasn.fusion_center.separators.blocks import Talkers, blockwise
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.job import Job
 
 
 def separate(timeline: Timeline, job: Job) -> Talkers:

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from fusion_center.separators.blocks import Talkers, blockwise, talker_count
-from fusion_center.separators.global_em import aligned_posteriors, hop_of, masked
-from fusion_center.timeline import Timeline
-from protocol.job import Job
-from protocol.separators import BestLocal
-from wasn_dsp import Array
-from wasn_dsp.stft import stft
+from wasn.dsp import Array
+from wasn.dsp.stft import stft
+from wasn.fusion_center.separators.blocks import Talkers, blockwise, talker_count
+from wasn.fusion_center.separators.global_em import aligned_posteriors, hop_of, masked
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.job import Job
+from wasn.protocol.separators import BestLocal
 
 
 def separate(settings: BestLocal, timeline: Timeline, job: Job) -> Talkers:

@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from fusion_center.timeline import Timeline
-from protocol.errors import BadInput
-from protocol.job import Job
-from wasn_dsp import Array
+from wasn.dsp import Array
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.errors import BadInput
+from wasn.protocol.job import Job
 
 BLOCK_S = 30
 OVERLAP_S = 2
@@ -52,7 +52,7 @@ def order_like(earlier: Array, talkers: Array) -> Array:
 
 
 def talker_count(timeline: Timeline, job: Job) -> int:
-    from fusion_center.separators.auto import count_talkers
+    from wasn.fusion_center.separators.auto import count_talkers
 
     return job.talkers or count_talkers(timeline)
 

@@ -9,17 +9,17 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from fusion_center.separators.blocks import OVERLAP_S, Talkers, in_blocks, nearest, started, talker_count
-from fusion_center.separators.global_em import aligned_posteriors, hop_of
-from fusion_center.separators.permutation import align_classes, best_orders, reordered
-from fusion_center.timeline import Timeline
-from protocol.job import Job
-from protocol.messages import Frame
-from protocol.quantizers import decode_posteriors, encode_posteriors
-from protocol.separators import DistributedEm
-from wasn_dsp import Array
-from wasn_dsp.line_mixture import LineMixture, directions, softmax
-from wasn_dsp.stft import istft, power, stft
+from wasn.dsp import Array
+from wasn.dsp.line_mixture import LineMixture, directions, softmax
+from wasn.dsp.stft import istft, power, stft
+from wasn.fusion_center.separators.blocks import OVERLAP_S, Talkers, in_blocks, nearest, started, talker_count
+from wasn.fusion_center.separators.global_em import aligned_posteriors, hop_of
+from wasn.fusion_center.separators.permutation import align_classes, best_orders, reordered
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.job import Job
+from wasn.protocol.messages import Frame
+from wasn.protocol.quantizers import decode_posteriors, encode_posteriors
+from wasn.protocol.separators import DistributedEm
 
 START_ITERATIONS = 20
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fusion_center.separators.blocks import Talkers, blockwise
-from fusion_center.separators.permutation import align_classes, reordered
-from fusion_center.timeline import Timeline
-from protocol.job import Job
-from protocol.separators import Clustering, GlobalEm
-from wasn_dsp import Array
-from wasn_dsp.line_mixture import cluster, directions
-from wasn_dsp.stft import istft, stft, unit
+from wasn.dsp import Array
+from wasn.dsp.line_mixture import cluster, directions
+from wasn.dsp.stft import istft, stft, unit
+from wasn.fusion_center.separators.blocks import Talkers, blockwise
+from wasn.fusion_center.separators.permutation import align_classes, reordered
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.job import Job
+from wasn.protocol.separators import Clustering, GlobalEm
 
 FEATURES = {"full": lambda spectra: spectra, "amplitude": lambda spectra: np.abs(spectra) + 0j, "phase": unit}
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pyroomacoustics as pra
 
-from fusion_center.separators.blocks import Talkers, blockwise
-from fusion_center.timeline import Timeline
-from protocol.errors import WasnError
-from protocol.job import Job
-from protocol.separators import AuxIva, Ilrma, Peer
-from wasn_dsp import Array
-from wasn_dsp.stft import istft, stft
+from wasn.dsp import Array
+from wasn.dsp.stft import istft, stft
+from wasn.fusion_center.separators.blocks import Talkers, blockwise
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.errors import WasnError
+from wasn.protocol.job import Job
+from wasn.protocol.separators import AuxIva, Ilrma, Peer
 
 
 def separate(settings: Peer, timeline: Timeline, job: Job) -> Talkers:

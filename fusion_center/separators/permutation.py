@@ -6,7 +6,7 @@ from itertools import permutations
 
 import numpy as np
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 MOST_FOR_BRUTE_FORCE = 5
 

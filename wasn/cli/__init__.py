@@ -7,8 +7,8 @@ import sys
 
 import typer
 
-from protocol.errors import WasnError
 from wasn.cli import catalog, experiments, jobs, roles
+from wasn.protocol.errors import WasnError
 
 app = typer.Typer(
     help="Simulates wireless acoustic sensor networks, and synchronizes and separates real recordings.",

@@ -6,8 +6,8 @@ from typing import Annotated, get_type_hints
 
 import typer
 
-from protocol.errors import BadInput, unknown
 from wasn.cli import options as o
+from wasn.protocol.errors import BadInput, unknown
 
 
 def list_all(
@@ -15,12 +15,12 @@ def list_all(
     plugins: o.Plugins = None,
 ) -> None:
     """Show scenarios, methods and faults with their settings."""
-    from protocol.aligners import ALIGNERS
-    from protocol.codecs import CODECS
-    from protocol.faults import FAULTS
-    from protocol.plugins import load_installed_plugins, load_plugins, read_plugins
-    from protocol.separators import SEPARATORS
-    from scenarios.loading import bundled_names, load_scenario
+    from wasn.protocol.aligners import ALIGNERS
+    from wasn.protocol.codecs import CODECS
+    from wasn.protocol.faults import FAULTS
+    from wasn.protocol.plugins import load_installed_plugins, load_plugins, read_plugins
+    from wasn.protocol.separators import SEPARATORS
+    from wasn.scenarios.loading import bundled_names, load_scenario
 
     load_plugins(read_plugins(plugins or []))
     load_installed_plugins()
@@ -34,7 +34,7 @@ def list_all(
 
 
 def _describe(kind: type) -> list[str]:
-    from protocol.settings import Settings, choices
+    from wasn.protocol.settings import Settings, choices
 
     assert issubclass(kind, Settings)
     lines, hints = [f"  {kind.name:<16}{kind.about()}"], get_type_hints(kind)
@@ -50,7 +50,7 @@ def init(
     start: Annotated[str, typer.Option("--from", metavar="NAME", help="The bundled scenario to copy.")] = "meeting",
 ) -> None:
     """Write a commented scenario to start from."""
-    from scenarios.loading import locate
+    from wasn.scenarios.loading import locate
 
     if file.exists():
         raise BadInput(f"{file} exists already; name a new file")

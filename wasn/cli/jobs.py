@@ -24,7 +24,7 @@ def perform(name: str, job: Callable[..., "wasn.Result"], first: Any, **options:
 
 
 def overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from scenarios.loading import parse_assignment
+    from wasn.scenarios.loading import parse_assignment
 
     return dict(map(parse_assignment, assignments or []))
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from protocol.errors import unknown
 from wasn.cli import options as o
 from wasn.cli.jobs import perform
+from wasn.protocol.errors import unknown
 
 ADDRESS = "HOST[:PORT]"
 
@@ -26,9 +26,9 @@ def node(
     plugins: o.Plugins = None,
 ) -> None:
     """Be one node of a network."""
-    from protocol.job import PATIENCE_S
-    from protocol.plugins import read_plugins
     from wasn.hosts import SAMPLE_TYPES, serve_node
+    from wasn.protocol.job import PATIENCE_S
+    from wasn.protocol.plugins import read_plugins
 
     if (sample_type := SAMPLE_TYPES.get(format.lower().replace("_", ""))) is None:
         raise unknown("PCM format", format, SAMPLE_TYPES)

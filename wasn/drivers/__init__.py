@@ -6,12 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from protocol.errors import BadInput, unknown
-from protocol.faults import assign
-from protocol.job import Job
-from protocol.plugins import Plugins
-from protocol.setups import NodeSetup
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.faults import assign
+from wasn.protocol.job import Job
+from wasn.protocol.plugins import Plugins
+from wasn.protocol.setups import NodeSetup
 
 Driver = Literal["processes", "memory"]
 Report = dict[str, Any]

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from fusion_center import pipeline
-from fusion_center.machine import Center
-from fusion_center.network import Network
-from fusion_center.spool import Spool
-from node.runner import Runner, Stop
-from node.sources import open_source
-from protocol.faults import FUSION_CENTER, Kill, assign, lives, only
-from protocol.meter import Stopwatch
-from protocol.setups import NodeSetup
 from wasn.drivers import OnEvent, Plan, Report
+from wasn.fusion_center import pipeline
+from wasn.fusion_center.machine import Center
+from wasn.fusion_center.network import Network
+from wasn.fusion_center.spool import Spool
+from wasn.node.runner import Runner, Stop
+from wasn.node.sources import open_source
+from wasn.protocol.faults import FUSION_CENTER, Kill, assign, lives, only
+from wasn.protocol.meter import Stopwatch
+from wasn.protocol.setups import NodeSetup
 
 
 class Loopback:

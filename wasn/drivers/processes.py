@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from protocol.errors import BadInput, WasnError
-from protocol.faults import FUSION_CENTER, Kill, Restart, assign, lives, only
-from protocol.keys import make_keys
-from protocol.setups import CenterSetup, Launch, NodeSetup
 from wasn.drivers import OnEvent, Plan, Report
+from wasn.protocol.errors import BadInput, WasnError
+from wasn.protocol.faults import FUSION_CENTER, Kill, Restart, assign, lives, only
+from wasn.protocol.keys import make_keys
+from wasn.protocol.setups import CenterSetup, Launch, NodeSetup
 
 WORKER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -32,7 +32,7 @@ class Child:
     def __init__(self, name: str, life: int) -> None:
         self.name, self.life, self.error = name, life, ""
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fusion_center" if name == FUSION_CENTER else "node"],
+            [sys.executable, "-P", "-m", "wasn.fusion_center" if name == FUSION_CENTER else "wasn.node"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | WORKER_ENVIRONMENT,

@@ -5,13 +5,13 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from protocol.child import describe_crash
-from protocol.errors import WasnError
-from protocol.plugins import Plugins
-from scenarios.scene import Materials
-from scenarios.schema import Scenario
-from scenarios.scoring import METRICS
 from wasn.drivers import Report, drive
+from wasn.protocol.child import describe_crash
+from wasn.protocol.errors import WasnError
+from wasn.protocol.plugins import Plugins
+from wasn.scenarios.scene import Materials
+from wasn.scenarios.schema import Scenario
+from wasn.scenarios.scoring import METRICS
 from wasn.staging import Stage, job_for
 
 Row = dict[str, Any]

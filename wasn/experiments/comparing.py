@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from protocol.aligners import ALIGNERS
-from protocol.errors import BadInput
-from protocol.plugins import FILE_MODULE, load_installed_plugins, load_plugins, module_name, read_plugins
-from scenarios.loading import DEFAULT, load_scenario
 from wasn.drivers import OnEvent
 from wasn.experiments.grid import load_grid
 from wasn.experiments.sweeping import SweepResult, run_grid
+from wasn.protocol.aligners import ALIGNERS
+from wasn.protocol.errors import BadInput
+from wasn.protocol.plugins import FILE_MODULE, load_installed_plugins, load_plugins, module_name, read_plugins
+from wasn.scenarios.loading import DEFAULT, load_scenario
 
 MORE_SETTINGS = {
     "sparse-phase": ["sparse-phase:bps=250", "sparse-phase:bps=500"],

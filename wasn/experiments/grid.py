@@ -11,12 +11,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from protocol.errors import BadInput
-from protocol.plugins import Plugins, read_plugins
-from protocol.settings import plain
-from scenarios.loading import DEFAULT, locate, read_toml, validate
-from scenarios.schema import Scenario, Table
+from wasn.protocol.errors import BadInput
+from wasn.protocol.plugins import Plugins, read_plugins
+from wasn.protocol.settings import plain
 from wasn.report import toml_value
+from wasn.scenarios.loading import DEFAULT, locate, read_toml, validate
+from wasn.scenarios.schema import Scenario, Table
 from wasn.staging import prepare
 
 MAX_CELLS = 100_000

@@ -10,14 +10,14 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from fusion_center.ledger import as_text
-from protocol.errors import BadInput, unknown
-from scenarios.talk import voices_in
 from wasn.drivers import OnEvent
 from wasn.experiments.cells import MEASURES, Row
 from wasn.experiments.grid import Grid, load_grid
 from wasn.experiments.summary import Estimate, Group, summarize, with_interval
 from wasn.experiments.workers import run_cells, worker_pool
+from wasn.fusion_center.ledger import as_text
+from wasn.protocol.errors import BadInput, unknown
+from wasn.scenarios.talk import voices_in
 
 JOURNAL = "cells.jsonl"
 FORMAT = 1

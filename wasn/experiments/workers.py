@@ -12,11 +12,11 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from protocol.errors import BadInput, WasnError
-from scenarios.scene import Materials
 from wasn.drivers.processes import WORKER_ENVIRONMENT
 from wasn.experiments.cells import Row, failure, run_cell
 from wasn.experiments.grid import Cell, Grid
+from wasn.protocol.errors import BadInput, WasnError
+from wasn.scenarios.scene import Materials
 
 Pool = Callable[[], Executor]
 

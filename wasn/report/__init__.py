@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from protocol.job import Job
 from wasn.drivers import Report
+from wasn.protocol.job import Job
 from wasn.report.verdict import fault_log, verdict
 from wasn.results import SCHEMA
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 420, 200, 56, 32, 8
 MOST_POINTS = 200

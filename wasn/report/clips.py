@@ -11,9 +11,9 @@ import soxr
 from PIL import Image
 
 from wasn.drivers import Report
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt
-from wasn_dsp.stft import power, stft
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
+from wasn.dsp.stft import power, stft
 
 RATE = 16000
 RANGE_DB = 65

@@ -7,13 +7,13 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from fusion_center.ledger import CHANNELS, as_text
-from protocol.meter import NODE_WORK
 from wasn.drivers import Report
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center.ledger import CHANNELS, as_text
+from wasn.protocol.meter import NODE_WORK
 from wasn.report import tables
 from wasn.report.charts import COLOURS, MOST_POINTS, Chart, Series, binned
 from wasn.report.clips import clips
-from wasn_dsp.time_map import TimeMap
 
 MOST_CHARTED_NODES = 16
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from protocol.faults import FUSION_CENTER, Drop, Fault, Kill, LinkFault, SkewStep, assign
-from protocol.job import Job
 from wasn.drivers import Report
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp.time_map import TimeMap
+from wasn.protocol.faults import FUSION_CENTER, Drop, Fault, Kill, LinkFault, SkewStep, assign
+from wasn.protocol.job import Job
 
 
 def counted(number: int, noun: str) -> str:

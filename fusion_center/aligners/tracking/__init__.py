@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from fusion_center.aligners import Pair, Placement
-from fusion_center.aligners.tracking.coarse import Search, searches
-from fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
-from fusion_center.aligners.tracking.jumps import find_jumps
-from fusion_center.aligners.tracking.placing import add_jump
-from fusion_center.aligners.tracking.probe import Match
-from fusion_center.aligners.tracking.smoothing import settle, smooth
-from fusion_center.aligners.tracking.track import Fingerprints, Track, correlations
-from protocol.aligners import Aligner, SparsePhase
-from wasn_dsp import Array
-from wasn_dsp.correlation import local_maxima, parabolic_peak
-from wasn_dsp.framing import spans
+from wasn.dsp import Array
+from wasn.dsp.correlation import local_maxima, parabolic_peak
+from wasn.dsp.framing import spans
+from wasn.fusion_center.aligners import Pair, Placement
+from wasn.fusion_center.aligners.tracking.coarse import Search, searches
+from wasn.fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
+from wasn.fusion_center.aligners.tracking.jumps import find_jumps
+from wasn.fusion_center.aligners.tracking.placing import add_jump
+from wasn.fusion_center.aligners.tracking.probe import Match
+from wasn.fusion_center.aligners.tracking.smoothing import settle, smooth
+from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track, correlations
+from wasn.protocol.aligners import Aligner, SparsePhase
 
 LEAST_FOR_SKEW_S = 3
 WORST_SKEW_ERROR = 5e-6

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusion_center.aligners.tracking.evidence import Evidence
-from fusion_center.aligners.tracking.probe import ALL_SKEWS, Envelopes, Match, Stretch
-from protocol.limits import MAX_SKEW_PPM
+from wasn.fusion_center.aligners.tracking.evidence import Evidence
+from wasn.fusion_center.aligners.tracking.probe import ALL_SKEWS, Envelopes, Match, Stretch
+from wasn.protocol.limits import MAX_SKEW_PPM
 
 STRETCH_FRAMES = (24, 80)
 END_FRAMES = (12, 6)

@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fusion_center.aligners import Pair
-from protocol.aligners import SparsePhase, feature_rate
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.framing import log_energy, spans
-from wasn_dsp.stft import phasor, power, spectra_at
+from wasn.dsp import Array
+from wasn.dsp.framing import log_energy, spans
+from wasn.dsp.stft import phasor, power, spectra_at
+from wasn.fusion_center.aligners import Pair
+from wasn.protocol.aligners import SparsePhase, feature_rate
+from wasn.protocol.tape import Tape
 
 ENVELOPE_HOP_S = 0.016
 BAND_EDGES_HZ = (120, 300, 550, 850, 1250, 1800, 2600, 3800)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusion_center.aligners.tracking.placing import add_jump
-from fusion_center.aligners.tracking.smoothing import compare_pairs
-from fusion_center.aligners.tracking.track import Fingerprints, Track, correlations, normalized
-from wasn_dsp import Array
-from wasn_dsp.correlation import parabolic_peak
+from wasn.dsp import Array
+from wasn.dsp.correlation import parabolic_peak
+from wasn.fusion_center.aligners.tracking.placing import add_jump
+from wasn.fusion_center.aligners.tracking.smoothing import compare_pairs
+from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track, correlations, normalized
 
 REACH = 64
 AHEAD = 4

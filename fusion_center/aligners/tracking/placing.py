@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fusion_center.aligners.tracking.track import Track, normalized
-from wasn_dsp import Array
-from wasn_dsp.framing import spans
+from wasn.dsp import Array
+from wasn.dsp.framing import spans
+from wasn.fusion_center.aligners.tracking.track import Track, normalized
 
 EXAMPLE_BLOCKS = 32
 

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fusion_center.aligners.tracking.evidence import Evidence
-from protocol.limits import MAX_SKEW_PPM
-from wasn_dsp import Array
-from wasn_dsp.correlation import fft_size, highest_peaks, overlap_sums, parabolic_peak
-from wasn_dsp.framing import excerpt
-from wasn_dsp.stft import power
+from wasn.dsp import Array
+from wasn.dsp.correlation import fft_size, highest_peaks, overlap_sums, parabolic_peak
+from wasn.dsp.framing import excerpt
+from wasn.dsp.stft import power
+from wasn.fusion_center.aligners.tracking.evidence import Evidence
+from wasn.protocol.limits import MAX_SKEW_PPM
 
 SKEW_REACH = 320e-6  # that one reading of the reference's bins serves
 ALL_SKEWS = sorted(np.linspace(-1, 1, 9) * (MAX_SKEW_PPM * 1e-6 - SKEW_REACH / 4), key=abs)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solveh_banded
 
-from fusion_center.aligners.tracking.track import Fingerprints, Track
-from wasn_dsp import Array
-from wasn_dsp.framing import spans
+from wasn.dsp import Array
+from wasn.dsp.framing import spans
+from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track
 
 WANDER_PER_ROOT_S = 0.14e-6  # of the skew, as a random walk
 TAILS = 4.0  # degrees of freedom of that prior: now and then a clock does change speed at once

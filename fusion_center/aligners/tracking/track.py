@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fusion_center.aligners.tracking.evidence import Evidence
-from protocol.tape import Tape
-from wasn_dsp import Array
-from wasn_dsp.framing import spans
-from wasn_dsp.stft import phasor, power
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array
+from wasn.dsp.framing import spans
+from wasn.dsp.stft import phasor, power
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center.aligners.tracking.evidence import Evidence
+from wasn.protocol.tape import Tape
 
 FRAMES_AT_ONCE = 64
 EDGE_BLOCKS = 60  # whose mean skew continues the map past the overlap

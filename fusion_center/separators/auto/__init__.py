@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fusion_center.separators.auto.census import Census, take_census
-from fusion_center.separators.auto.coverage import BlockSeparator, best_array, presence, samples_of
-from fusion_center.separators.blocks import BLOCK_S, Talkers, in_blocks, nearest
-from fusion_center.timeline import Timeline
-from protocol.job import Job
-from protocol.separators import Separator
-from wasn_dsp import Array
-from wasn_dsp.stft import power
+from wasn.dsp import Array
+from wasn.dsp.stft import power
+from wasn.fusion_center.separators.auto.census import Census, take_census
+from wasn.fusion_center.separators.auto.coverage import BlockSeparator, best_array, presence, samples_of
+from wasn.fusion_center.separators.blocks import BLOCK_S, Talkers, in_blocks, nearest
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.job import Job
+from wasn.protocol.separators import Separator
 
 MOST_CHANNELS = 8
 SURVEY_S = 100

@@ -8,11 +8,11 @@ from math import isqrt
 
 import numpy as np
 
-from protocol.limits import MAX_TALKERS
-from wasn_dsp import Array
-from wasn_dsp.angular_mixture import AngularMixture, refine
-from wasn_dsp.hermitian import outer_products
-from wasn_dsp.stft import frame_starts, power, stft
+from wasn.dsp import Array
+from wasn.dsp.angular_mixture import AngularMixture, refine
+from wasn.dsp.hermitian import outer_products
+from wasn.dsp.stft import frame_starts, power, stft
+from wasn.protocol.limits import MAX_TALKERS
 
 BAND_HZ = (150, 3800)
 SEEDS = 8

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fusion_center.separators.auto import filters
-from fusion_center.separators.auto.census import Activity, Census, take_census
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
+from wasn.fusion_center.separators.auto import filters
+from wasn.fusion_center.separators.auto.census import Activity, Census, take_census
 
 CELL_S = 0.016
 FADE_CELLS = 5

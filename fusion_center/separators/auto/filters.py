@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 import soxr
 
-from fusion_center.separators.auto.census import Activity
-from wasn_dsp import Array
-from wasn_dsp.angular_mixture import AngularMixture, refine
-from wasn_dsp.correlation import fft_size
-from wasn_dsp.framing import spans
-from wasn_dsp.hermitian import loaded, outer_products, weighted_sums
-from wasn_dsp.stft import istft, power, stft
+from wasn.dsp import Array
+from wasn.dsp.angular_mixture import AngularMixture, refine
+from wasn.dsp.correlation import fft_size
+from wasn.dsp.framing import spans
+from wasn.dsp.hermitian import loaded, outer_products, weighted_sums
+from wasn.dsp.stft import istft, power, stft
+from wasn.fusion_center.separators.auto.census import Activity
 
 BAND_HZ = 1000  # bins are processed in bands this wide, which bounds the memory
 BEAM_FRAMES_S = (0.32, 0.64, 1.28)

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fusion_center.separators.blocks import Talkers, blockwise, order_like
-from fusion_center.separators.mixing_matrix import by_bin, by_delay, unmixing
-from fusion_center.timeline import Timeline
-from protocol.errors import BadInput
-from protocol.job import Job
-from protocol.separators import MixingMatrix
-from wasn_dsp import Array
-from wasn_dsp.stft import istft, stft
+from wasn.dsp import Array
+from wasn.dsp.stft import istft, stft
+from wasn.fusion_center.separators.blocks import Talkers, blockwise, order_like
+from wasn.fusion_center.separators.mixing_matrix import by_bin, by_delay, unmixing
+from wasn.fusion_center.timeline import Timeline
+from wasn.protocol.errors import BadInput
+from wasn.protocol.job import Job
+from wasn.protocol.separators import MixingMatrix
 
 WINDOWS_MS = {"mix3": (64, 128, 256), "mix7": (64, 80, 88, 128, 160, 176, 256)}  # thesis 3.4.2
 ONCE: dict[str, Callable[..., by_delay.MixingAt]] = {

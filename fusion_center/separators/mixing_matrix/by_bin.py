@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fusion_center.separators.permutation import align_classes, reordered
-from wasn_dsp import Array
-from wasn_dsp.hermitian import outer_products, weighted_sums
-from wasn_dsp.line_mixture import directions, distances_from_lines, principal_vectors, softmax
-from wasn_dsp.stft import power
+from wasn.dsp import Array
+from wasn.dsp.hermitian import outer_products, weighted_sums
+from wasn.dsp.line_mixture import directions, distances_from_lines, principal_vectors, softmax
+from wasn.dsp.stft import power
+from wasn.fusion_center.separators.permutation import align_classes, reordered
 
 LEVEL_CELL_DB = 6
 PHASE_CELLS = 8

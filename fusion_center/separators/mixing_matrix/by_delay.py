@@ -8,14 +8,14 @@ from itertools import combinations
 
 import numpy as np
 
-from fusion_center.separators.mixing_matrix import unmixing
-from fusion_center.separators.permutation import best_orders
-from protocol.errors import BadInput
-from protocol.separators import Geometry, MixingMatrix
-from wasn_dsp import Array
-from wasn_dsp.correlation import highest_peaks, parabolic_peak
-from wasn_dsp.directivity import PATTERNS, SPEED_OF_SOUND_M_PER_S
-from wasn_dsp.stft import phasor, stft, unit
+from wasn.dsp import Array
+from wasn.dsp.correlation import highest_peaks, parabolic_peak
+from wasn.dsp.directivity import PATTERNS, SPEED_OF_SOUND_M_PER_S
+from wasn.dsp.stft import phasor, stft, unit
+from wasn.fusion_center.separators.mixing_matrix import unmixing
+from wasn.fusion_center.separators.permutation import best_orders
+from wasn.protocol.errors import BadInput
+from wasn.protocol.separators import Geometry, MixingMatrix
 
 GCC_FRAME_S = 0.256
 

@@ -4,9 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from wasn_dsp import Array
-from wasn_dsp.hermitian import loaded
-from wasn_dsp.stft import power
+from wasn.dsp import Array
+from wasn.dsp.hermitian import loaded
+from wasn.dsp.stft import power
 
 
 def mask(spectra: Array, mixing: Array) -> Array:

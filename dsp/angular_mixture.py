@@ -8,9 +8,9 @@ from math import isqrt
 
 import numpy as np
 
-from wasn_dsp import Array
-from wasn_dsp.hermitian import loaded, quadratic_forms, trace, weighted_sums
-from wasn_dsp.line_mixture import softmax
+from wasn.dsp import Array
+from wasn.dsp.hermitian import loaded, quadratic_forms, trace, weighted_sums
+from wasn.dsp.line_mixture import softmax
 
 PRIOR_FLOOR = 1e-4
 

@@ -8,8 +8,8 @@ from math import isqrt
 
 import numpy as np
 
-from wasn_dsp import Array
-from wasn_dsp.hermitian import outer_products, quadratic_forms, weighted_sums
+from wasn.dsp import Array
+from wasn.dsp.hermitian import outer_products, quadratic_forms, weighted_sums
 
 SPREAD_FLOOR = 1e-5
 POSTERIOR_FLOOR = 1e-10

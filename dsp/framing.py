@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import soxr
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 
 def as_float(samples: Array) -> Array:

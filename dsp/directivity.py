@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 SPEED_OF_SOUND_M_PER_S = 343.0
 

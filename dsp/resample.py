@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from wasn_dsp import Array, Reader
-from wasn_dsp.framing import spans
-from wasn_dsp.time_map import TimeMap
+from wasn.dsp import Array, Reader
+from wasn.dsp.framing import spans
+from wasn.dsp.time_map import TimeMap
 
 TAPS = 48
 REACH = TAPS // 2

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 
 @dataclass(frozen=True, eq=False)

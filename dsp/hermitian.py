@@ -8,7 +8,7 @@ from math import isqrt
 
 import numpy as np
 
-from wasn_dsp import Array
+from wasn.dsp import Array
 
 ROOT_2 = np.float32(np.sqrt(2))
 ROOT_HALF = np.float32(np.sqrt(0.5))

@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
-from wasn_dsp import Array
-from wasn_dsp.framing import excerpt
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
 
 
 @cache

@@ -8,9 +8,9 @@ from pathlib import Path
 import av
 import numpy as np
 
-from protocol.errors import BadInput
-from protocol.limits import MAX_DURATION_S, check_format
-from wasn_dsp import Array
+from wasn.dsp import Array
+from wasn.protocol.errors import BadInput
+from wasn.protocol.limits import MAX_DURATION_S, check_format
 
 
 @contextmanager

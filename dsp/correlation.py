@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wasn_dsp import Array, Reader
-from wasn_dsp.framing import spans
+from wasn.dsp import Array, Reader
+from wasn.dsp.framing import spans
 
 
 def fft_size(least: int) -> int:

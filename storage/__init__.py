@@ -1,0 +1,1 @@
+"""Sound on disk: reading recordings, and writing WAV files."""
