@@ -19,6 +19,9 @@ class Placement:
     locked: bool = False
     confidence: float | None = 0.0
     skew_known: bool = False
+    matched_share: float | None = None  # of the time in which both have sound
+    unmatched_s: tuple[tuple[float, float], ...] = ()  # node time in which both have sound, and nothing matches
+    inverted: bool = False  # the node's polarity is the opposite of the reference's
 
 
 @dataclass(frozen=True)
