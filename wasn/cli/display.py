@@ -16,26 +16,13 @@ from wasn.drivers import OnEvent
 from wasn.report.tables import Rows, node_rows, quality_rows, timing_rows
 
 if TYPE_CHECKING:
-    from wasn import Result, SweepResult
+    from wasn import Result
 
 LOG_EVERY_S = 5  # the live table, where standard error is no terminal
 STYLES = {"locked": "green", "unlocked": "yellow", "lost": "red"}
-SHORT_HEADINGS = {
-    "methods.align": "method",
-    "alignment_bps": "align\nbit/s",
-    "alignment_wire_bps": "on the\nwire",
-    "audio_bps": "audio\nbit/s",
-    "node_cpu_percent": "node\nCPU %",
-    "alignment_cpu_s": "center\nCPU s",
-    "locked_share": "share\nlocked",
-    "timing_error_ms": "timing\nerror ms",
-    "skew_error_ppm": "skew\nerror ppm",
-    "sdr_improvement_db": "SDR\ngain dB",
-    "words_percent": "words\n%",
-}
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
 
 
@@ -44,7 +31,7 @@ def _table(rows: Sequence[Sequence[str]]) -> Table:
     for number, heading in enumerate(rows[0]):
         table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
     for row in rows[1:]:
-        table.add_row(*(Text(_printable(cell), STYLES.get(cell, "")) for cell in row))
+        table.add_row(*(Text(printable(cell), STYLES.get(cell, "")) for cell in row))
     return table
 
 
@@ -91,21 +78,4 @@ def show_result(result: "Result", folder: Path | None = None) -> None:
     if latency := report.get("live", {}).get("latency_s"):
         lines.append(f"Live output ran {latency['median']:.1f} s behind, {latency['worst']:.1f} s at worst.")
     lines += [f"{talker['file']}, as heard at {talker['node']}" for talker in report["talkers"]]
-    print(_printable("\n".join([*lines, report["verdict"], f"Results: {(folder or result.folder) / 'report.html'}"])))
-
-
-def show_comparison(result: "SweepResult", scenario: str) -> None:
-    from wasn.experiments.summary import best_trade_offs, number
-
-    header, *rows = result.table()
-    measure = "sdr_improvement_db" if "sdr_improvement_db" in result.columns else "timing_error_ms"
-    best = best_trade_offs(result.summary, "bps_to_align", measure)
-    for row, group in zip(rows, result.summary, strict=True):
-        row[0] += " *" * (group in best)
-        for column, name in enumerate(header):
-            if name in group.measures and name.endswith(("_bps", "_share", "_cpu_s", "_cpu_percent")):
-                row[column] = number(group.measures[name].value)  # their intervals are in summary.csv
-    print(_printable(f"{scenario}; {result.summary[0].runs} seeds; per sending node; ± is the 95% interval\n"))
-    show_table([[SHORT_HEADINGS.get(name, name) for name in header], *rows])
-    print(f"* Best trade-offs: none has a better {' '.join(SHORT_HEADINGS[measure].split()[:2])} on as few bits.")
-    print("  Methods with 0 align bit/s work on the audio and are charged for it, or are baselines.")
+    print(printable("\n".join([*lines, report["verdict"], f"Results: {(folder or result.folder) / 'report.html'}"])))

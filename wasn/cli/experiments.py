@@ -29,7 +29,8 @@ def compare(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Compare alignment methods: bits/s, CPU, error, quality."""
-    from wasn.cli.display import show_comparison, watching
+    from wasn.cli.comparison import show_comparison
+    from wasn.cli.display import watching
     from wasn.results import fresh_folder
 
     methods = {
