@@ -6,6 +6,8 @@ import numpy as np
 
 from wasn.dsp import Array
 
+ROUNDING_S = 1e-9  # knots this close stand at one time
+
 
 @dataclass(frozen=True, eq=False)
 class TimeMap:
@@ -36,6 +38,7 @@ class TimeMap:
             if piece.reference_s[0] < held:
                 resume = min(float(piece.to_node(held)), piece.node_s[-1])
                 piece = piece.cut(resume, piece.node_s[-1])
+                piece.reference_s[0] = held  # exactly, or rounding would make the hold a very slow clock
             node_s = np.append(node_s, piece.node_s)
             reference_s = np.append(reference_s, np.maximum(piece.reference_s, held))
         return cls(node_s, reference_s)
@@ -56,7 +59,7 @@ class TimeMap:
     def skew_ppm(self) -> float:
         """The mean rate, jumps left out. A fast clock has positive skew."""
         node, reference = np.diff(self.node_s), np.diff(self.reference_s)
-        running = (node > 0) & (reference > 0)
+        running = np.minimum(node, reference) > ROUNDING_S
         return float(node[running].sum() / reference[running].sum() - 1) * 1e6 if running.any() else 0.0
 
     def inverse(self) -> "TimeMap":

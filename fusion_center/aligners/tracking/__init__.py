@@ -6,6 +6,7 @@ from wasn.dsp import Array
 from wasn.dsp.correlation import local_maxima, parabolic_peak
 from wasn.dsp.framing import spans
 from wasn.fusion_center.aligners import Pair, Placement
+from wasn.fusion_center.aligners.tracking.audit import audit
 from wasn.fusion_center.aligners.tracking.coarse import Search, searches
 from wasn.fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
 from wasn.fusion_center.aligners.tracking.jumps import find_jumps
@@ -20,6 +21,8 @@ WORST_SKEW_ERROR = 5e-6
 SURE_SURPRISE = 100  # below this, a stretch takes its skew from its neighbours as well
 SETTLED_SAMPLES = 0.01
 KNOT_TOLERANCE_SAMPLES = 0.002
+CLEAR_POLARITY = 2  # times the energy of the highest peak of the other sign
+CLEAR_PEAK = 40  # times the mean energy over all lags
 
 
 def estimate(settings: Aligner, pair: Pair) -> Placement:
@@ -43,11 +46,13 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
         if (step := smooth(track, prints, 128)).moved < SETTLED_SAMPLES:
             break
     track.lags = track.lags + _envelope_lag(track)
-    track.lags = track.lags + _propagation_lag(track, prints)
+    lag, inverted = _direct_paths(track, prints)
+    track.lags = track.lags + lag
+    share, unmatched_s = audit(track, prints)
     time_map = track.time_map(pair.node.seconds).thinned(KNOT_TOLERANCE_SAMPLES / evidence.rate)
     overlap_s = min(time_map.end_s, pair.reference.seconds) - max(time_map.start_s, 0)
     skew_known = overlap_s >= LEAST_FOR_SKEW_S and step.skew_error < WORST_SKEW_ERROR
-    return Placement(time_map, True, search.confidence, skew_known)
+    return Placement(time_map, True, search.confidence * share, skew_known, share, unmatched_s, inverted)
 
 
 def _weighted_median(values: Array, weights: Array) -> float:
@@ -98,19 +103,25 @@ def _envelope_lag(track: Track) -> float:
     return (parabolic_peak(scores, int(scores.argmax())) + shifts[0]) * step
 
 
-def _propagation_lag(track: Track, prints: Fingerprints) -> float:
-    """What the envelopes missed: the mean of the talkers' direct paths (thesis eq. 4.10), where they stand out."""
-    oversampling, count, dense = 4, len(track.lags), len(track.evidence.bins) > 1000
-    groups = list(spans(0, count, 8))
+def _direct_paths(track: Track, prints: Fingerprints) -> tuple[float, bool]:
+    """What the envelopes missed: the mean lag of the talkers' direct paths (thesis eq. 4.10), where they stand out.
+    And whether their peaks clearly point down, as they do if one device inverts its signal.
+    """
+    oversampling, groups = 4, list(spans(0, len(track.lags), 8))
     sums = np.array([prints.read(*group).sum(axis=0) for group in groups[:: -(-len(groups) // 32)]])
-    energy = (np.maximum(correlations(track, sums, oversampling), 0) ** 2).sum(axis=0)
-    reach = round((0.04 if dense else 0.015) * track.evidence.rate * oversampling)
-    near = energy[len(energy) // 2 - reach : len(energy) // 2 + reach + 1]
-    peaks = local_maxima(near)
-    peaks = peaks[near[peaks] > max(0.25 * near.max(), 40 * energy.mean())]
-    if not len(peaks):
-        return 0.0
-    return (
-        float(np.average([parabolic_peak(near, peak) - reach for peak in peaks], weights=np.sqrt(near[peaks])))
-        / oversampling
+    values = correlations(track, sums, oversampling)
+    middle, reach = (
+        values.shape[1] // 2,
+        round((0.04 if track.evidence.dense else 0.015) * track.evidence.rate * oversampling),
     )
+    energies = [(np.maximum(sign * values, 0) ** 2).sum(axis=0) for sign in (1, -1)]
+    up, down = (energy[middle - reach : middle + reach + 1] for energy in energies)
+    floor = CLEAR_PEAK * float(np.mean(energies))
+    inverted = bool(down.max() > max(CLEAR_POLARITY * up.max(), floor))
+    near = down if down.max() > up.max() else up
+    peaks = local_maxima(near)
+    peaks = peaks[near[peaks] > max(0.25 * near.max(), floor)]
+    if not len(peaks):
+        return 0.0, False
+    lags = [parabolic_peak(near, peak) - reach for peak in peaks]
+    return float(np.average(lags, weights=np.sqrt(near[peaks]))) / oversampling, inverted

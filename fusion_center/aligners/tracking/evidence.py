@@ -6,6 +6,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,8 +24,16 @@ FLOOR_BINS = 32
 AUDIO_FLOOR = 5  # times the noise floor, the power at which a bin counts half
 PHASE_FLOOR = 60  # higher, because the node's phases come with no weights of their own
 READ_SAMPLES = 1 << 18
+SOUND_SWING_DB = 1.5  # RMS of the smoothed levels; steady noise stays below it
+SOUND_RANGE_DB = 30  # below a recording's loud moments, there is only breath and rustle
 
-_envelopes: WeakKeyDictionary[Tape, dict[int, Array]] = WeakKeyDictionary()  # a reference serves many nodes
+
+class Envelope(NamedTuple):
+    swings_db: Array  # (steps, bands)
+    sound: Array  # (steps,): whether there is more than silence or steady noise
+
+
+_envelopes: WeakKeyDictionary[Tape, dict[int, Envelope]] = WeakKeyDictionary()  # a reference serves many nodes
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,10 @@ class Evidence:
     samples: int
     node_phases: Callable[[Array], Array]  # for frame numbers: (frames, bins), zero where missing
     node_envelope: Array  # (steps, bands)
+    node_sound: Array  # (steps,)
     reference: Tape
     reference_envelope: Array
+    reference_sound: Array
     floor: float
 
     @property
@@ -47,6 +58,11 @@ class Evidence:
     @property
     def envelope_hop(self) -> int:
         return round(ENVELOPE_HOP_S * self.rate)
+
+    @property
+    def dense(self) -> bool:
+        """Whether the node's audio is at hand, and not just a comb of its phases."""
+        return self.hop < self.size
 
     @cached_property
     def omega(self) -> Array:
@@ -91,22 +107,28 @@ def _whitened_spectra(tape: Tape, starts: Array, size: int, factor: float) -> Ar
     return spectra * (1 / np.sqrt(energy))
 
 
-def _fluctuation(levels_db: Array) -> Array:
+def moving_mean(values: Array, count: int) -> Array:
+    """Under a Hann window of an odd number of values."""
+    kernel = np.hanning(count + 2)[1:-1].astype(np.float32)
+    return np.convolve(values, kernel / kernel.sum())[count // 2 :][: len(values)]
+
+
+def _fluctuation(levels_db: Array) -> Envelope:
     """Levels about their mean over half a second, which takes out gain and colour. NaN marks a gap."""
     known = np.isfinite(levels_db)
     if not known.any():
-        return np.zeros_like(levels_db)
-    levels_db = np.where(
-        known, np.maximum(levels_db, np.nanquantile(levels_db[:: 1 + len(levels_db) // 4096], 0.99) - 50), 0
-    )
-    kernel = np.hanning(33)
-    for band, weights in zip(levels_db.T, known.T, strict=True):
-        total, count = (np.convolve(values, kernel)[16:-16] for values in (band, weights))
-        band[:] = np.clip(band - total / (count + 1e-9), -12, 12) * weights
-    return levels_db
+        return Envelope(np.zeros_like(levels_db), np.zeros(len(levels_db), bool))
+    loud_db = np.nanquantile(levels_db[:: 1 + len(levels_db) // 4096], 0.99)
+    levels_db = np.where(known, np.maximum(levels_db, loud_db - 50), 0)
+    loud = known[:, 0] & (levels_db.max(axis=1) > loud_db - SOUND_RANGE_DB)
+    count, swing = moving_mean(known[:, 0], 31) + 1e-9, np.zeros(len(levels_db), np.float32)
+    for band in levels_db.T:
+        band[:] = np.clip(band - moving_mean(band, 31) / count, -12, 12) * known[:, 0]
+        swing += moving_mean(band, 5) ** 2 / levels_db.shape[1]
+    return Envelope(levels_db, (moving_mean(swing, 47) > SOUND_SWING_DB**2) & (moving_mean(loud, 15) > 0.2))
 
 
-def _envelope(tape: Tape, rate: int, window: int = 0) -> Array:
+def _envelope(tape: Tape, rate: int, window: int = 0) -> Envelope:
     """Band levels, or for a `window` the broadband level that nodes send."""
     hop, known = round(ENVELOPE_HOP_S * rate), _envelopes.setdefault(tape, {})
     if window not in known:
@@ -139,9 +161,9 @@ def from_audio(pair: Pair) -> Evidence:
         bins,
         len(node),
         phases,
-        _envelope(node, rate),
+        *_envelope(node, rate),
         reference,
-        _envelope(reference, rate),
+        *_envelope(reference, rate),
         AUDIO_FLOOR,
     )
 
@@ -169,8 +191,8 @@ def from_features(settings: SparsePhase, pair: Pair) -> Evidence:
         bins,
         samples,
         stored,
-        _fluctuation(envelope[:, None]),
+        *_fluctuation(envelope[:, None]),
         reference,
-        _envelope(reference, rate, window),
+        *_envelope(reference, rate, window),
         PHASE_FLOOR,
     )

@@ -21,7 +21,7 @@ def add_jump(track: Track, low: float, high: float, size: float) -> None:
         track.fingerprints(range(last, min(last + span, track.frames.stop)), jumped + size),
     )
     fits = [
-        _frame_fits(track, range(first, last), lag, prints)
+        frame_fits(track, range(first, last), lag, prints)
         for lag, prints in zip((jumped, jumped + size), examples, strict=True)
     ]
     orphans = max(0, round(-size / evidence.hop))  # frames that the reference dropped fit neither
@@ -31,7 +31,7 @@ def add_jump(track: Track, low: float, high: float, size: float) -> None:
     track.jumps[place] = track.jumps.get(place, 0) + size
 
 
-def _frame_fits(track: Track, frames: range, jumped: float, examples: Array) -> Array:
+def frame_fits(track: Track, frames: range, jumped: float, examples: Array) -> Array:
     """How well each frame fits at this lag: with an example block, and with its neighbours."""
     fits, apart = [np.zeros(0)], track.evidence.size // track.evidence.hop
     for first, last in spans(frames.start, frames.stop, 256):

@@ -42,6 +42,13 @@ class Track:
         places = sorted(self.jumps)
         return np.cumsum([0, *(self.jumps[place] for place in places)])[np.searchsorted(places, positions, "right")]
 
+    def places(self, positions: Array) -> Array:
+        """The reference's positions for the node's; NaN where the reference was away."""
+        places = positions + self.smooth_lag(positions) + self.jumped(positions)
+        cuts = np.array(sorted(self.jumps))
+        ends = np.r_[-np.inf, cuts + self.smooth_lag(cuts) + self.jumped(cuts - 0.5)]
+        return np.where(places < np.maximum.accumulate(ends)[np.searchsorted(cuts, positions, "right")], np.nan, places)
+
     def cross(self, frames: Array, jumped: float | None = None) -> Array:
         """The cross-spectra of these frames; with `jumped`, as if the jumps so far added up to that."""
         centres = self.evidence.centres(frames)
