@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -80,14 +81,16 @@ def score_separation(
     """For each true talker: the output that serves it best, and the scores before and after.
 
     `maps` lead from true time to the timeline for each node in use. A talker left without an output is scored on
-    the mixture.
+    the mixture: at the first output's node, or with no outputs at all at the first node of `maps`.
     """
     from scipy.optimize import linear_sum_assignment
 
     rate, talkers, hop = scene.rate, scene.scenario.talkers.count, round(0.032 * scene.rate)
+    given, outputs = len(outputs), outputs or [Output(lambda start, stop: np.zeros(stop - start), next(iter(maps)))]
     windows = []
     for start, stop in _windows(round(seconds * rate), rate):
         estimates = np.array([output.read(start, stop) for output in outputs])
+        estimates[~np.isfinite(estimates)] = 0  # or its talker would have no score, and drop out of the mean
         noise = scene.noise_rms * np.random.default_rng(0).standard_normal(stop - start)
         ratios, heard = np.full((2, 3, talkers, len(outputs)), np.nan), {}
         for node, to_reference in maps.items():
@@ -102,7 +105,7 @@ def score_separation(
                 )
         windows.append((estimates, heard, ratios))
 
-    sdr_db = np.nansum([ratios[1, 0] for *_, ratios in windows], axis=0)
+    sdr_db = np.nansum([ratios[1, 0] for *_, ratios in windows], axis=0)[:, :given]
     chosen = dict(zip(*(part.tolist() for part in linear_sum_assignment(-sdr_db)), strict=True))
     rows: list[list[Array]] = [[] for _ in range(talkers)]
     for estimates, heard, ratios in windows:
@@ -115,7 +118,7 @@ def score_separation(
             node = outputs[output].node
             images, mixture = heard[node]
             # The mask that the outputs imply: each point belongs to the loudest.
-            mask = loudness[..., output] >= loudness[..., list(chosen.values())].max(axis=-1)
+            mask = loudness[..., output] >= loudness[..., list(chosen.values())].max(axis=-1, initial=0)
             stages = []
             for side, signal, kept in ((0, mixture, 1.0), (1, estimates[output], mask))[: 1 + (talker in chosen)]:
                 clarity = intelligibility(images[talker], signal, rate) if stoi else np.nan
@@ -137,3 +140,15 @@ def score_separation(
         {"talker": talker + 1, "output": chosen.get(talker), "before": table(mean[0]), "after": table(mean[1])}
         for talker, mean in means.items()
     ]
+
+
+def mean_scores(talkers: list[dict[str, Any]], surplus: int) -> dict[str, Any]:
+    """Means over the talkers. A surplus output counts as one more, as bad as the mixture or the worst of them."""
+    before: dict[str, float | None] = dict.fromkeys(METRICS)
+    after = before.copy()
+    for key in METRICS:
+        if values := [talker["after"][key] for talker in talkers if talker["after"][key] is not None]:
+            before[key] = mixture = fmean(talker["before"][key] for talker in talkers)
+            after[key] = fmean(values + [min(mixture, *values)] * surplus)
+    gain_db = None if after["sdr_db"] is None or before["sdr_db"] is None else after["sdr_db"] - before["sdr_db"]
+    return {"before": before, "after": after, "sdr_improvement_db": gain_db, "surplus_files": surplus}

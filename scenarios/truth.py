@@ -1,5 +1,6 @@
 """The true timing of a scene, and how far a report is from it."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,46 @@ from wasn.scenarios.scene import Scene
 
 STEP_S = 0.05
 AROUND_DROP_S = 0.5
+# Leaving a node where it is costs nothing if its clock happens to be right, so giving up costs at least this.
+UNPLACED_OFFSET_S = 0.1
+UNPLACED_SKEW_PPM = 100
+BEFORE = {
+    "timing_error_ms": "timing_error_before_ms",
+    "drift_error_samples": "drift_error_before_samples",
+    "skew_error_ppm": "skew_error_before_ppm",
+}
+"""Each timing error, and the name of the same error with no alignment."""
 
 
 def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
+
+
+def _errors(found: TimeMap, skew_ppm: float, true: TimeMap, rate: int) -> dict[str, Any]:
+    """Of a map and its mean skew, over the span of the true map."""
+    times_s = np.arange(STEP_S / 2, true.node_s[-1], STEP_S) if true.node_s[-1] > STEP_S else np.zeros(1)
+    error_s = found.to_reference(times_s) - true.to_reference(times_s)
+    drift = (error_s - np.median(error_s)) * rate
+    settled = np.ones(len(times_s), bool)
+    for early, late in pairwise(true.pieces()):
+        settled &= (times_s < early.node_s[-1] - AROUND_DROP_S) | (times_s > late.node_s[0] + AROUND_DROP_S)
+    return {
+        "timing_error_ms": 1000 * _rms(error_s),
+        "drift_error_samples": float(drift.std()),
+        "skew_error_ppm": skew_ppm - true.skew_ppm,
+        "within_one_sample": float(np.mean(np.abs(drift[settled]) <= 1)) if settled.any() else None,
+    }
+
+
+def _errors_before(true: TimeMap, rate: int) -> dict[str, float]:
+    errors = _errors(TimeMap.linear(0, 0, 1), 0, true, rate)
+    return {before: errors[name] for name, before in BEFORE.items()}
+
+
+def unplaced_errors(seconds: float, rate: int) -> dict[str, float]:
+    """The least that a recording of this length is charged for having no place."""
+    errors = _errors_before(TimeMap.linear(UNPLACED_OFFSET_S, UNPLACED_SKEW_PPM, seconds), rate)
+    return {name: abs(errors[before]) for name, before in BEFORE.items()}
 
 
 class Truth:
@@ -53,25 +90,42 @@ class Truth:
         return TimeMap.joined(pieces)
 
     def timing_scores(self, node: int, entry: dict[str, Any], axis: tuple[int, int]) -> dict[str, Any] | None:
+        """Over what was placed of a node. A method that estimates no skew has taken it to be zero."""
         if not entry["time_map"]:
             return None
         found, true = TimeMap.from_knots(entry["time_map"]), self.along(node, entry, axis)
-        times_s = np.arange(STEP_S / 2, true.node_s[-1], STEP_S) if true.node_s[-1] > STEP_S else np.zeros(1)
-        error_s = found.to_reference(times_s) - true.to_reference(times_s)
-        drift = (error_s - np.median(error_s)) * self.scene.rate
-        settled = np.ones(len(times_s), bool)
-        for early, late in zip(true.pieces(), true.pieces()[1:], strict=False):
-            settled &= (times_s < early.node_s[-1] - AROUND_DROP_S) | (times_s > late.node_s[0] + AROUND_DROP_S)
-        return {
-            "time_map": true.thinned(1e-7).knots,
-            "offset_s": true.start_s,
-            "skew_ppm": true.skew_ppm,
-            "timing_error_ms": 1000 * _rms(error_s),
-            "timing_error_before_ms": 1000 * _rms(times_s - true.to_reference(times_s)),
-            "drift_error_samples": float(drift.std()),
-            "within_one_sample": float(np.mean(np.abs(drift[settled]) <= 1)) if settled.any() else None,
-            "skew_error_ppm": None if entry["skew_ppm"] is None else entry["skew_ppm"] - true.skew_ppm,
-        }
+        return (
+            {"time_map": true.thinned(1e-7).knots, "offset_s": true.start_s, "skew_ppm": true.skew_ppm}
+            | _errors(found, entry["skew_ppm"] or 0, true, self.scene.rate)
+            | _errors_before(true, self.scene.rate)
+        )
+
+    def pooled(self, entries: list[dict[str, Any]], axis: tuple[int, int]) -> dict[str, float | None]:
+        """Over all nodes but the axis, placed or not: the RMS of each error, and the mean of each share of time."""
+        nodes = [self._whole(node, entry, axis) for node, entry in enumerate(entries) if node != axis[0]]
+        totals: dict[str, float | None] = {}
+        for key in (*BEFORE, *BEFORE.values(), "within_one_sample", "placed_share"):
+            values = np.array([scores[key] for scores in nodes if scores[key] is not None])
+            is_share = key in ("within_one_sample", "placed_share")
+            totals[key] = None if not len(values) else float(values.mean()) if is_share else _rms(values)
+        return totals
+
+    def _whole(self, node: int, entry: dict[str, Any], axis: tuple[int, int]) -> dict[str, Any]:
+        """A node's scores with its unplaced takes counted, and the rest of its recording if it was lost."""
+        duration_s, rate = self.scene.scenario.duration_s, self.scene.rate
+        placed_s = sum(take["seconds"] for take in entry["takes"] if take["start_s"] is not None)
+        due_s = duration_s if entry["state"] == "lost" else sum(take["seconds"] for take in entry["takes"])
+        share = min(placed_s / due_s, 1.0) if placed_s else 0.0
+        if share == 1:
+            return entry["truth"] | {"placed_share": share}
+        scores: dict[str, Any] = _errors_before(self.time_map(node, axis=axis).cut(0, duration_s), rate)
+        placed = entry["truth"] or dict.fromkeys((*BEFORE, "within_one_sample"), 0.0)
+        # An error in skew drifts less over a shorter span, which must not count in the node's favour.
+        placed = placed | {"drift_error_samples": placed["drift_error_samples"] / (share or 1)}
+        for name, least in unplaced_errors(duration_s, rate).items():
+            unplaced = max(least, abs(scores[BEFORE[name]]), abs(placed[name]))
+            scores[name] = float(np.sqrt(share * placed[name] ** 2 + (1 - share) * unplaced**2))
+        return scores | {"within_one_sample": share * (placed["within_one_sample"] or 0), "placed_share": share}
 
     def frame_bounds_ms(self) -> dict[str, float]:
         """The least frame lengths of thesis eq. 4.3 and 4.4. A response's effective length holds 99% of its energy."""
@@ -85,18 +139,3 @@ class Truth:
             "unaligned": effective_ms + float(np.ptp(delays_ms)),
             "aligned": effective_ms + float(np.ptp(delays_ms, axis=0).max()),
         }
-
-
-def pooled(scores: list[dict[str, Any]]) -> dict[str, float | None]:
-    """Over nodes: the RMS of each error, and the mean share of time within one sample."""
-    totals: dict[str, float | None] = {}
-    for key in (
-        "timing_error_ms",
-        "timing_error_before_ms",
-        "drift_error_samples",
-        "skew_error_ppm",
-        "within_one_sample",
-    ):
-        values = np.array([score[key] for score in scores if score[key] is not None])
-        totals[key] = None if not len(values) else float(values.mean()) if key == "within_one_sample" else _rms(values)
-    return totals

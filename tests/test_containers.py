@@ -107,4 +107,5 @@ def test_a_disturbed_node_ends_in_the_right_report(project, action, state):
     docker("compose", "down", "--timeout", "1", cwd=project)
     report = latest_report(project)
     assert [node["state"] for node in report["nodes"]] == ["reference", "locked", state]
-    assert (report["nodes"][2]["seconds"] == 16) == (state == "locked") and report["scores"]["timing_error_ms"] < 8
+    assert (report["nodes"][2]["seconds"] == 16) == (state == "locked")
+    assert all(node["truth"]["timing_error_ms"] < 8 for node in report["nodes"])

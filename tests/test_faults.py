@@ -66,7 +66,8 @@ def test_a_lost_reference_is_replaced(at_s):
     result = simulate(changes=LONGER, separator="none", faults=[f"kill:node=a,at={at_s}"])
     assert result.node("a").state == "lost" and "took over" in result.report["faults"][0]["response"]
     assert sum(node.bits_per_s["audio"]["payload"] > 0 for node in result.nodes[1:]) == 1
-    assert result.scores["timing_error_ms"] < 8 and result.report["time_axis"]["node"] == ("a" if at_s else "b")
+    assert all(node["truth"]["timing_error_ms"] < 8 for node in result.report["nodes"][1:])
+    assert result.report["time_axis"]["node"] == ("a" if at_s else "b")
 
 
 def test_talkers_outlive_a_lost_reference():

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -21,6 +22,7 @@ from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Scenario
 from wasn.scenarios.scoring import bss_eval, correct_words
 from wasn.scenarios.talk import voices_in
+from wasn.staging import Stage, job_for
 
 
 def scene(name="meeting", **changes):
@@ -194,11 +196,83 @@ def test_scores_of_known_signals():
 
 
 def test_baselines_are_told_the_truth_and_nothing_more():
-    errors = {name: simulate("hall", align=name, separator="none") for name in ("none", "clock", "oracle")}
-    assert errors["oracle"].scores["timing_error_ms"] < 1e-6
-    assert errors["clock"].scores["timing_error_ms"] == pytest.approx(errors["none"].scores["timing_error_ms"])
-    assert errors["none"].scores["timing_error_ms"] > 15 and errors["none"].nodes[1].skew_ppm is None
-    bounds = errors["none"].report["frame_bound_ms"]
+    clocks = {"clocks.start_s": [0, 0.5, -0.3], "clocks.skew_ppm": [0, 400, -300]}
+    none, clock, oracle = (
+        simulate("hall", clocks, align=name, separator="none") for name in ("none", "clock", "oracle")
+    )
+    delays_s = scene("hall").acoustics.delays_s.mean(axis=0)
+    propagation_s = delays_s[0] - delays_s[1:]
+    assert np.abs(propagation_s).min() > 0.01
+    for result, extra_s in ((clock, 0), (oracle, propagation_s)):
+        assert [node.offset_s for node in result.nodes[1:]] == pytest.approx(np.add([0.5, -0.3], extra_s), abs=1e-6)
+        assert [node.skew_ppm for node in result.nodes[1:]] == pytest.approx([400, -300], abs=1e-3)
+        assert result.scores["skew_error_ppm"] < 1e-3 and result.scores["drift_error_samples"] < 1e-3
+    assert oracle.scores["timing_error_ms"] < 1e-6
+    assert clock.scores["timing_error_ms"] == pytest.approx(1000 * np.sqrt(np.mean(propagation_s**2)))
+    assert none.scores["timing_error_ms"] == pytest.approx(none.scores["timing_error_before_ms"])
+    assert none.scores["timing_error_ms"] > 350 and none.nodes[1].skew_ppm is None
+    assert none.scores["skew_error_ppm"] == pytest.approx(np.hypot(400, 300) / np.sqrt(2))
+    bounds = none.report["frame_bound_ms"]
     assert bounds["effective_length"] < bounds["aligned"] < bounds["unaligned"]
     blind = simulate("hall", separator="none")
     assert json.loads((blind.folder / "frames.spool").read_bytes().split(b"\n")[0])["job"]["given_maps"] == {}
+
+
+def staged(result):
+    """What scored a run, to score a changed report with."""
+    scenario = Scenario.model_validate(result.report["settings"]["scenario"])
+    return Stage(scenario, Materials.gather(scenario, None), job_for(scenario, {}))
+
+
+@pytest.mark.parametrize("clocks", [{}, {"clocks.start_s": [0, 0.5, -0.3], "clocks.skew_ppm": [0, 400, -300]}])
+@pytest.mark.parametrize("name", ["b", "c"])
+def test_no_failure_of_a_node_improves_a_timing_score(clocks, name):
+    def run(*faults):
+        return simulate(
+            "hall", clocks, align="stle", separator="none", max_offset=0.7 if clocks else 0.1, faults=faults
+        )
+
+    clean, number = run(), "abc".index(name)
+    report = copy.deepcopy(clean.report)
+    report["nodes"][number] |= {"state": "unlocked", "time_map": None, "skew_ppm": None}
+    report["nodes"][number]["takes"][0]["start_s"] = None
+    unlocked = staged(clean).score(report, clean.folder)["scores"]
+    halved, lost = (run(f"kill:node={name},at={at_s}").scores for at_s in (3.5, 0))
+    shares = [scores["placed_share"] for scores in (clean.scores, halved, unlocked, lost)]
+    assert shares == pytest.approx([1, 0.75, 0.5, 0.5], abs=0.01)
+    for failed in (unlocked, halved, lost):
+        assert failed["timing_error_ms"] > 3 * clean.scores["timing_error_ms"]
+        assert all(failed[key] >= clean.scores[key] - 1e-6 for key in ("skew_error_ppm", "drift_error_samples"))
+        assert failed["within_one_sample"] <= failed["placed_share"]
+        assert failed["timing_error_before_ms"] == pytest.approx(clean.scores["timing_error_before_ms"])
+
+
+@pytest.fixture(scope="module")
+def separated():
+    result = simulate("wall-array", {"talkers.count": 2, "room.reflection": 0})
+    assert result.scores["sdr_improvement_db"] > 6
+    return result
+
+
+def rescored(result, files):
+    talkers = [{"file": file, "node": "a"} for file in files]
+    return staged(result).score(result.report | {"talkers": talkers}, result.folder)["scores"]
+
+
+def test_a_surplus_talker_file_costs_its_share_of_the_gain(separated):
+    files = [talker["file"] for talker in separated.report["talkers"]]
+    scores = rescored(separated, [*files, files[0]])
+    assert (scores["surplus_files"], separated.scores["surplus_files"]) == (1, 0)
+    assert scores["sdr_improvement_db"] == pytest.approx(2 / 3 * separated.scores["sdr_improvement_db"])
+    assert all(scores["after"][key] < value for key, value in separated.scores["after"].items())
+
+
+def test_no_talker_files_score_as_the_mixture(separated):
+    scores = rescored(separated, [])
+    assert scores["sdr_improvement_db"] == 0 and [talker["file"] for talker in scores["talkers"]] == [None, None]
+    assert scores["after"] == scores["before"] == pytest.approx(separated.scores["before"])
+
+
+def test_a_file_that_holds_no_numbers_is_scored_as_silence(separated):
+    soundfile.write(separated.folder / "nan.wav", np.full(8000, np.nan), separated.rate, "FLOAT")
+    assert rescored(separated, [separated.report["talkers"][0]["file"], "nan.wav"])["sdr_improvement_db"] < 0

@@ -21,8 +21,8 @@ from wasn.protocol.plugins import Plugins
 from wasn.scenarios.loading import load_scenario, validate
 from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Methods, Scenario
-from wasn.scenarios.scoring import METRICS, Output, score_separation
-from wasn.scenarios.truth import Truth, pooled
+from wasn.scenarios.scoring import Output, mean_scores, score_separation
+from wasn.scenarios.truth import Truth
 
 
 def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
@@ -99,9 +99,7 @@ class Stage:
             entry | {"truth": self.truth.timing_scores(number, entry, axis)}
             for number, entry in enumerate(report["nodes"])
         ]
-        scores: dict[str, Any] = pooled(
-            [entry["truth"] for entry in nodes if entry["truth"] and entry is not nodes[axis[0]]]
-        )
+        scores: dict[str, Any] = self.truth.pooled(nodes, axis)
         report = report | {"nodes": nodes, "scores": scores, "frame_bound_ms": self.truth.frame_bounds_ms()}
         if not self.scene.scenario.room.impulse_responses:
             report["room"] = {
@@ -111,15 +109,17 @@ class Stage:
                 ],
                 "talkers_m": geometry.talkers_m.tolist(),
             }
-        if report["talkers"]:
+        if self.job.task == "separate":
             scores |= self._separation_scores(report, out, axis, stoi)
         return report
 
     def _separation_scores(self, report: Report, out: Path, axis: tuple[int, int], stoi: bool) -> dict[str, Any]:
-        first, outputs, maps = round(report["timeline_start_s"] * report["rate"]), [], {}
-        for talker in report["talkers"]:
-            node = self.job.nodes.index(talker["node"])
-            outputs.append(Output(partial(_read_wav, out / talker["file"], first), node))
+        first, maps = round(report["timeline_start_s"] * report["rate"]), {}
+        outputs = [
+            Output(partial(_read_wav, out / talker["file"], first), self.job.nodes.index(talker["node"]))
+            for talker in report["talkers"]
+        ]
+        for node in [output.node for output in outputs] or [axis[0]]:
             entry = report["nodes"][node]
             found, clock = TimeMap.from_knots(entry["time_map"]), self.truth.along(node, entry)
             times_s = np.linspace(0, found.node_s[-1] - 1e-6, 2 + int(4 * found.node_s[-1]))
@@ -129,18 +129,10 @@ class Stage:
         for talker in talkers:
             output = talker.pop("output")
             talker["file"] = None if output is None else report["talkers"][output]["file"]
-        if self.job.separation.needs_truth:
+        if outputs and self.job.separation.needs_truth:
             _keep_only(used, report, out)
-
-        def mean(side: str) -> dict[str, float | None]:
-            columns = {
-                key: [talker[side][key] for talker in talkers if talker[side][key] is not None] for key in METRICS
-            }
-            return {key: float(np.mean(values)) if values else None for key, values in columns.items()}
-
-        before, after = mean("before"), mean("after")
-        gain_db = None if after["sdr_db"] is None or before["sdr_db"] is None else after["sdr_db"] - before["sdr_db"]
-        return {"before": before, "after": after, "sdr_improvement_db": gain_db, "talkers": talkers}
+        surplus = max(len(report["talkers"]) - len({turn.talker for turn in self.scene.turns}), 0)
+        return mean_scores(talkers, surplus) | {"talkers": talkers}
 
 
 def _keep_only(outputs: set[int | None], report: Report, out: Path) -> None:
