@@ -45,6 +45,12 @@ def _read_voice(paths: list[Path], rate: int) -> Array:
     return np.concatenate(blocks)
 
 
+def files_cast(scenario: Scenario, folder: Path | None) -> list[list[Path]]:
+    """The files of the voices that `cast_voices` reads."""
+    voices = voices_in((folder or BUNDLED_SPEECH).resolve())
+    return [voices[i] for i in random_for(scenario, "voices").permutation(len(voices))[: scenario.talkers.count]]
+
+
 def cast_voices(scenario: Scenario, folder: Path | None) -> list[Array]:
     """Speech of equal power for each talker. A voice that must serve twice is pitched down."""
     voices, random = voices_in((folder or BUNDLED_SPEECH).resolve()), random_for(scenario, "voices")

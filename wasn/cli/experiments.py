@@ -13,6 +13,10 @@ from wasn.cli.jobs import DEGRADED, overrides
 def compare(
     scenario: Annotated[str | None, typer.Argument(help="By default the meeting, cut to 10 s.")] = None,
     align: Annotated[list[str] | None, typer.Option(metavar=o.METHOD, help="Repeatable; by default all.")] = None,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(metavar="'MEASURE<=N'", help="Names the cheapest method that holds this bound; repeatable."),
+    ] = None,
     seeds: o.Seeds = 3,
     seed: Annotated[int, typer.Option(metavar="N", help="The first seed.")] = 0,
     set: o.Sets = None,
@@ -45,6 +49,7 @@ def compare(
         result = wasn.compare(
             scenario,
             align=align,
+            require=require or [],
             faults=faults or [],
             set=overrides(set) | {key: value for key, value in keys.items() if value is not None},
             seeds=3 if seeds is None else seeds,

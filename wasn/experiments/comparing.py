@@ -1,30 +1,68 @@
 """Which alignment method for a bit budget: a sweep over the methods."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from wasn.drivers import OnEvent
+from wasn.experiments.choosing import COST, Bound, Choice, best_trade_offs, choose
 from wasn.experiments.grid import load_grid
+from wasn.experiments.measures import MEASURES
+from wasn.experiments.summary import Group
 from wasn.experiments.sweeping import SweepResult, run_grid
 from wasn.protocol.aligners import ALIGNERS
 from wasn.protocol.errors import BadInput
+from wasn.protocol.faults import Drop, SkewStep, assign
 from wasn.protocol.plugins import FILE_MODULE, load_installed_plugins, load_plugins, module_name, read_plugins
+from wasn.scenarios.clocks import draw_clock
 from wasn.scenarios.loading import DEFAULT, load_scenario
+from wasn.scenarios.schema import Scenario
 
 MORE_SETTINGS = {
     "sparse-phase": ["sparse-phase:bps=250", "sparse-phase:bps=500"],
     "gcc-phat": ["gcc-phat:bits=8,decimation=1"],
 }
 QUICK_MEETING = {"duration_s": 10, "methods.count_talkers": False, "methods.render_at": "reference"}
-COLUMNS = ["alignment_bps", "alignment_wire_bps", "audio_bps", "node_cpu_percent", "alignment_cpu_s", "locked_share"]
+COLUMNS = ["alignment_bps", "audio_bps", COST, "node_cpu_percent", "alignment_cpu_s", "locked_share"]
 COLUMNS += ["timing_error_ms", "skew_error_ppm", "sdr_improvement_db", "words_percent"]
+PLOTS = ["timing_error_ms", "skew_error_ppm", "sdr_improvement_db"]
+NO_SKEW_PPM = 1e-3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(SweepResult):
+    measure: str  # what matters for this job on these scenes
+    bounds: tuple[Bound, ...]
+
+    @property
+    def best(self) -> list[Group]:
+        """The best trade-offs of that measure against the total on the wire, cheapest first."""
+        return best_trade_offs(self.summary, COST, self.measure)
+
+    @property
+    def choice(self) -> Choice | None:
+        """The answer to `require`."""
+        return choose(self.summary, self.bounds, self.measure) if self.bounds else None
+
+
+def what_matters(scenario: Scenario) -> str:
+    """The timing error is nearly all propagation delay, so it decides only where the clocks keep time."""
+    if scenario.methods.separator != "none":
+        return "sdr_improvement_db"
+    faults = [fault for own in assign(scenario.faults, scenario.node_names).values() for fault in own]
+    if scenario.clocks.wander_ppm or scenario.clocks.drops or any(isinstance(f, Drop | SkewStep) for f in faults):
+        return "drift_error_samples"
+    skews_ppm = [draw_clock(scenario, node).skew_ppm for node in range(scenario.nodes.count)]
+    return "skew_error_ppm" if max(skews_ppm) - min(skews_ppm) > NO_SKEW_PPM else "timing_error_ms"
 
 
 def compare(
     scenario: str | Path | None = None,
     *,
     align: Sequence[str] | None = None,
+    require: Sequence[str] = (),
     set: Mapping[str, Any] | None = None,
     faults: Sequence[str] = (),
     seeds: int = 3,
@@ -35,8 +73,12 @@ def compare(
     workers: int | None = None,
     scheduler: str | None = None,
     on_event: OnEvent = lambda _: None,
-) -> SweepResult:
-    """Every alignment method, or those in `align`, on the same scenes: by default a meeting cut to 10 s."""
+) -> Comparison:
+    """Every alignment method, or those in `align`, on the same scenes: by default a meeting cut to 10 s.
+
+    `require` takes bounds such as "skew_error_ppm<=0.5", and the result's `choice` answers them.
+    """
+    bounds = tuple(map(Bound.parse, [require] if isinstance(require, str) else require))
     plugins = list(plugins)
     load_plugins(code := read_plugins(plugins))
     load_installed_plugins()
@@ -50,15 +92,20 @@ def compare(
     overrides = ({} if scenario else QUICK_MEETING) | dict(set or {})
     if faults:
         overrides["faults"] = [*load_scenario(scenario or DEFAULT, overrides).faults, *faults]
+    measure = what_matters(load_scenario(scenario or DEFAULT, overrides))
+    for bound in bounds:
+        if MEASURES[bound.measure].separating and measure != "sdr_improvement_db":
+            raise BadInput(f"{bound.measure} is measured only with a separator, and this comparison has none")
+    asked = [measure, *(bound.measure for bound in bounds)]
     definition = {
         "scenario": str(scenario or DEFAULT),
         "set": overrides,
         "grid": {"methods.align": [align] if isinstance(align, str) else list(dict.fromkeys(align or every))},
-        "columns": COLUMNS,
-        "plot": {"x": "bps_to_align", "y": ["timing_error_ms", "skew_error_ppm", "sdr_improvement_db"]},
+        "columns": list(dict.fromkeys(COLUMNS + asked)),
+        "plot": {"x": COST, "y": [*PLOTS, measure]},
     }
     grid = load_grid(definition, {"speech": speech and str(speech), "seeds": seeds, "first_seed": first_seed}, plugins)
     for cell in grid.cells:
         if cell.error:
             raise BadInput(cell.error)
-    return run_grid(grid, out, workers, scheduler, on_event)
+    return run_grid(grid, out, workers, scheduler, on_event, partial(Comparison, measure=measure, bounds=bounds))

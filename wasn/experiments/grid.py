@@ -1,7 +1,5 @@
 """What a sweep file says, and the cells that it stands for."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -11,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from wasn.protocol.aligners import ALIGNERS
 from wasn.protocol.errors import BadInput
 from wasn.protocol.plugins import Plugins, read_plugins
 from wasn.protocol.settings import plain
@@ -51,6 +50,13 @@ class Cell:
     error: str = ""
 
     @property
+    def baseline(self) -> bool:
+        """Whether it stands among aligners as one that estimates nothing."""
+        if not (self.scenario and self.scenario.methods.align and "methods.align" in self.parameters):
+            return False
+        return ALIGNERS.parse(self.scenario.methods.align).needs in ("nothing", "truth")
+
+    @property
     def room(self) -> str:
         """Cells that agree in this share their voices and impulse responses."""
         return (
@@ -68,12 +74,6 @@ class Grid:
     @property
     def keys(self) -> list[str]:
         return [key for key in self.cells[0].parameters if key != "seed"]
-
-    def identity(self, cell: Cell) -> str:
-        """Equal only for cells that must give the same row."""
-        inputs = [cell.scenario and cell.scenario.model_dump(), self.speech and str(self.speech.resolve())]
-        text = json.dumps([cell.parameters, inputs, sorted(self.plugins.values()), self.definition.stoi])
-        return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,26 +1,26 @@
-"""Runs a grid, keeping a journal from which it resumes."""
+"""Runs a grid, and writes its tables and plots."""
 
 import csv
-import json
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from wasn.drivers import OnEvent
-from wasn.experiments.cells import MEASURES, Row
+from wasn.experiments.cells import Row
 from wasn.experiments.grid import Grid, load_grid
+from wasn.experiments.journal import Journal, identity
+from wasn.experiments.measures import MEASURES
+from wasn.experiments.provenance import origins
 from wasn.experiments.summary import Estimate, Group, summarize, with_interval
-from wasn.experiments.workers import run_cells, worker_pool
+from wasn.experiments.workers import Pool, run_cells, scratch_folder, worker_pool
 from wasn.fusion_center.ledger import as_text
-from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.errors import unknown
 from wasn.scenarios.talk import voices_in
 
-JOURNAL = "cells.jsonl"
-FORMAT = 1
 USUAL_COLUMNS = ("timing_error_ms", "skew_error_ppm", "alignment_bps", "sdr_improvement_db", "words_percent")
 
 
@@ -42,7 +42,10 @@ class SweepResult:
         ]
 
     def __repr__(self) -> str:
-        return f"<wasn.SweepResult of {len(self.rows)} cells, in {self.folder}>"
+        return f"<wasn.{type(self).__name__} of {len(self.rows)} cells, in {self.folder}>"
+
+
+R = TypeVar("R", bound=SweepResult)
 
 
 def sweep(
@@ -57,87 +60,82 @@ def sweep(
     scheduler: str | None = None,
     on_event: OnEvent = lambda _: None,
 ) -> SweepResult:
-    """Runs a sweep file, or the same as a dict. Cells that `out` already holds are not run again."""
+    """Runs a sweep file, or the same as a dict. Cells in `out` that still hold are not run again."""
     grid = load_grid(
         definition, {"speech": speech and str(speech), "seeds": seeds, "first_seed": first_seed}, list(plugins)
     )
-    return run_grid(grid, out, workers, scheduler, on_event)
+    return run_grid(grid, out, workers, scheduler, on_event, SweepResult)
 
 
 def run_grid(
-    grid: Grid, out: str | Path | None, workers: int | None, scheduler: str | None, on_event: OnEvent
-) -> SweepResult:
+    grid: Grid,
+    out: str | Path | None,
+    workers: int | None,
+    scheduler: str | None,
+    on_event: OnEvent,
+    make_result: Callable[[Path, list[Row], list[Group], list[str]], R],
+) -> R:
+    from wasn.experiments.plots import plot_measure
+
     plot = grid.definition.plot
     for name in {*plot.y, *grid.definition.columns} - {*MEASURES}:
         raise unknown("measure", name, MEASURES)
     if plot.x and plot.x not in (*grid.keys, *MEASURES):
         raise unknown("plot.x", plot.x, [*grid.keys, *MEASURES])
+    voices_in.cache_clear()  # the folder may have changed since an earlier call
     if grid.speech:
         voices_in(grid.speech.resolve())
-    folder = Path(out or tempfile.mkdtemp(prefix="wasn-"))
-    done = _read_journal(folder)
-    waiting = {identity: cell for cell in grid.cells if (identity := grid.identity(cell)) not in done}
-    if waiting:
-        with worker_pool(workers, scheduler) as (pool, width):
-            folder.mkdir(parents=True, exist_ok=True)
-            with (folder / JOURNAL).open("a", buffering=1) as journal:
-                finished = len(grid.cells) - len(waiting)
-                on_event({"stage": f"{finished} of {len(grid.cells)} cells", "done": finished / len(grid.cells)})
-                for cell, row in run_cells(grid, list(waiting.values()), pool, width):
-                    done[identity := grid.identity(cell)], finished = row, finished + 1
-                    journal.write(
-                        json.dumps({"format": FORMAT, "cell": identity, "parameters": cell.parameters, "row": row})
-                        + "\n"
-                    )
-                    on_event({"stage": f"{finished} of {len(grid.cells)} cells", "done": finished / len(grid.cells)})
-    blank = dict.fromkeys(("status", "error", *MEASURES))
-    rows = [cell.parameters | blank | done[grid.identity(cell)] for cell in grid.cells]
-    groups = summarize(rows, grid.keys)
-    measured = [name for name in MEASURES if any(name in group.measures for group in groups)]
-    result = SweepResult(
+    with scratch_folder() as scratch:
+        folder = Path(out or scratch / "results")
+        journal = Journal(folder)
+        with worker_pool(workers, scheduler, grid.plugins, scratch) as pool:
+            rows = _rows(grid, journal, pool, on_event)
+        groups = summarize(grid.cells, rows, grid.keys)
+        measured = [name for name in MEASURES if any(name in group.measures for group in groups)]
+        _write_tables(folder, rows, groups)
+        for name in {*plot.y} & {*measured}:
+            plot_measure(groups, plot.x or ["", *grid.keys][-1], name, folder / f"{name}.png")
+        if not out:
+            folder = folder.replace(tempfile.mkdtemp(prefix="wasn-"))
+    result = make_result(
         folder, rows, groups, [name for name in grid.definition.columns or USUAL_COLUMNS if name in measured]
     )
-    _write_tables(result, measured)
-    from wasn.experiments.plots import plot_measure
-
-    for name in {*plot.y} & {*measured}:
-        plot_measure(groups, plot.x or ["", *grid.keys][-1], name, folder / f"{name}.png")
     if not out:
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
     return result
 
 
-def _read_journal(folder: Path) -> dict[str, Row]:
-    """The finished cells. Failed ones are tried again, and a torn last line is cut off."""
-    path = folder / JOURNAL
-    if not path.exists():
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise BadInput(f"{folder} is neither empty nor a sweep's folder; choose a new one")
-        return {}
-    with path.open("r+b") as file:
-        text = file.read()
-        file.truncate(text.rfind(b"\n") + 1)
-    try:
-        entries = [json.loads(line) for line in text.split(b"\n")[:-1]]
-        if any(entry["format"] != FORMAT for entry in entries):
-            raise ValueError
-    except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{path} is not a journal that this version of wasn can read") from None
-    return {entry["cell"]: entry["row"] for entry in entries if entry["row"]["status"] != "failed"}
+def _rows(grid: Grid, journal: Journal, pool: Pool, on_event: OnEvent) -> list[Row]:
+    """A row for each cell: from the journal, or else computed and added to it."""
+    made_from = origins(grid, pool.software)
+    done = journal.resume(grid.cells, made_from, pool.software)
+    origin_of = dict(zip(map(id, grid.cells), made_from, strict=True))
+    names = [*map(identity, grid.cells, made_from)]
+    waiting = [*{name: cell for name, cell in zip(names, grid.cells, strict=True) if name not in done}.values()]
+
+    def tell(finished: int) -> None:
+        on_event({"stage": f"{finished} of {len(names)} cells", "done": finished / len(names)})
+
+    tell(kept := len(names) - len(waiting))
+    for finished, (cell, row) in enumerate(run_cells(grid, waiting, pool), kept + 1):
+        journal.add(cell, origin := origin_of[id(cell)], row)
+        done[identity(cell, origin)] = row
+        tell(finished)
+    blank = dict.fromkeys(("status", "error", *MEASURES))
+    return [cell.parameters | blank | done[name] for cell, name in zip(grid.cells, names, strict=True)]
 
 
-def _write_tables(result: SweepResult, measured: list[str]) -> None:
+def _write_tables(folder: Path, rows: list[Row], groups: list[Group]) -> None:
     statistics = [spec.name for spec in fields(Estimate)]
     summary = [
-        [*group.parameters.values(), group.runs, group.failed, name, *astuple(group.measures[name])]
-        for group in result.summary
-        for name in measured
-        if name in group.measures
+        [*group.parameters.values(), group.runs, group.failed, name, *astuple(found)]
+        for group in groups
+        for name, found in group.measures.items()
     ]
     tables: dict[str, list[list[Any]]] = {
-        "results.csv": [list(result.rows[0]), *(list(row.values()) for row in result.rows)],
-        "summary.csv": [[*result.summary[0].parameters, "runs", "failed", "measure", *statistics], *summary],
+        "results.csv": [list(rows[0]), *(list(row.values()) for row in rows)],
+        "summary.csv": [[*groups[0].parameters, "runs", "failed", "measure", *statistics], *summary],
     }
     for name, table in tables.items():
-        with (result.folder / name).open("w", newline="", encoding="utf-8") as file:
+        with (folder / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([as_text(cell) for cell in row] for row in table)

@@ -1,0 +1,61 @@
+"""What a sweep measures, and for each measure which way is better and what values it can take."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+from wasn.scenarios.scoring import METRICS
+from wasn.scenarios.truth import BEFORE
+
+LOWER, NEITHER, HIGHER = -1, 0, 1
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    better: int
+    span: tuple[float, float] = (-inf, inf)
+    pooling: Literal["mean", "rms", "successes"] = "mean"  # over seeds
+    before: str | None = None  # the same measure when nothing is done
+    separating: bool = False  # only runs that separate have it
+
+
+def _cost(label: str, *, separating: bool = False) -> Measure:
+    return Measure(label, LOWER, (0, inf), separating=separating)
+
+
+_ERRORS = {
+    "timing_error_ms": "timing error (ms RMS)",
+    "drift_error_samples": "timing error less a constant (samples RMS)",
+    "skew_error_ppm": "skew error (ppm RMS)",
+}
+_SPANS = {"stoi": (0, 1), "words_percent": (0, 100)}
+
+MEASURES = {
+    "locked_share": Measure("share of nodes locked", HIGHER, (0, 1), "successes"),
+    "placed_share": Measure("share of time placed", HIGHER, (0, 1)),
+    **{name: Measure(label, LOWER, (0, inf), "rms", BEFORE[name]) for name, label in _ERRORS.items()},
+    **{BEFORE[name]: Measure(f"unaligned {label}", NEITHER, (0, inf), "rms") for name, label in _ERRORS.items()},
+    "within_one_sample": Measure("share of time within one sample", HIGHER, (0, 1)),
+    "alignment_bps": _cost("alignment payload (bit/s per node)"),
+    "alignment_wire_bps": _cost("alignment channel on the wire (bit/s per node)"),
+    "audio_bps": _cost("audio payload (bit/s per node)"),
+    "separation_bps": _cost("separation payload (bit/s per node)"),
+    "wire_bps": _cost("total on the wire (bit/s per node)"),
+    "bps_to_align": _cost("payload that alignment needs (bit/s per node)"),
+    "talkers_found": Measure("talkers found", NEITHER, (0, inf), separating=True),
+    "talker_count_right": Measure("share of talker counts right", HIGHER, (0, 1), "successes", separating=True),
+    "sdr_improvement_db": Measure("SDR improvement (dB)", HIGHER, separating=True),
+    **{
+        name: Measure(name, HIGHER, _SPANS.get(name, (-inf, inf)), before=f"{name}_before", separating=True)
+        for name in METRICS
+    },
+    **{
+        f"{name}_before": Measure(f"{name}_before", NEITHER, _SPANS.get(name, (-inf, inf)), separating=True)
+        for name in METRICS
+    },
+    "node_cpu_percent": _cost("node CPU (% of a core)"),
+    "alignment_cpu_s": _cost("alignment CPU (s per node)"),
+    "separation_cpu_s": _cost("separation CPU (s)", separating=True),
+}
+TIMINGS = ("node_cpu_percent", "alignment_cpu_s", "separation_cpu_s")
