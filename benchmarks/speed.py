@@ -9,6 +9,7 @@ import resource
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import suppress
 from functools import cache
 from itertools import count
@@ -108,12 +109,10 @@ def commands():
         timed(f"wasn.{task}() on arrays", "-c", call, *files, program=[sys.executable])
     kept = wasn.sync(files)
     timed("wasn replay --task separate", "replay", kept.folder, "--task", "separate", "--out", "OUT")
-    import pyroomacoustics as pra
-
-    mixture = np.hstack([soundfile.read(file)[0] for file in files])
-    spectra, started_s = pra.transform.stft.analysis(mixture, 8192, 2048, win=pra.hann(8192)), time.monotonic()
-    pra.bss.auxiva(spectra, n_iter=100, model="gauss")
-    print(f"| AuxIVA alone, frame 8192, 100 iterations | {time.monotonic() - started_s:.2f} | | | | |")
+    cases = tomllib.loads((Path(__file__).parent / "separation/meeting.toml").read_text())["cases"]
+    (scored,) = (case["methods"]["separator"] for case in cases if case["label"] == "auxiva")
+    words = ["separate", *files, "--separator", scored, "--talkers", 3, "--out", "OUT"]
+    timed(f"wasn separate with {scored}, the setting that is scored", *words, note=costs)
 
 
 def methods():

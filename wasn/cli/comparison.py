@@ -1,8 +1,8 @@
-"""The table that `wasn compare` prints."""
+"""The tables that `wasn compare` prints."""
 
 from wasn.cli.display import printable, show_table
 from wasn.experiments.comparing import Comparison
-from wasn.experiments.summary import number
+from wasn.experiments.summary import number, with_interval
 
 SHORT_HEADINGS = {
     "methods.align": "method",
@@ -18,24 +18,37 @@ SHORT_HEADINGS = {
     "sdr_improvement_db": "SDR\ngain dB",
     "words_percent": "words\n%",
 }
-WITHOUT_INTERVAL = ("_bps", "_share", "_cpu_s", "_cpu_percent")  # to save width; summary.csv has them
+COSTS = ("alignment_bps", "audio_bps", "wire_bps", "node_cpu_percent", "alignment_cpu_s", "locked_share")
+INTERVALS_THAT_FIT = 2  # in 80 columns; summary.csv has them all
+
+
+def _show(result: Comparison, names: list[str], with_intervals: list[str]) -> None:
+    rows, best = [[SHORT_HEADINGS.get(name, name) for name in ("methods.align", *names)]], result.best
+    for group in result.summary:
+        marks = (
+            " *" * (group in best) + " (baseline)" * group.baseline + f" ({group.failed} failed)" * bool(group.failed)
+        )
+        found = {name: group.measures.get(name) for name in names}
+        cells = [
+            number(each.value) if each and name not in with_intervals else with_interval(each)
+            for name, each in found.items()
+        ]
+        rows.append([group.label + marks, *cells])
+    show_table(rows)
 
 
 def show_comparison(result: Comparison, scenario: str) -> None:
-    (header, *rows), best = result.table(), result.best
-    for row, group in zip(rows, result.summary, strict=True):
-        row[0] += " *" * (group in best) + " (baseline)" * group.baseline
-        for column, name in enumerate(header):
-            if name in group.measures and name.endswith(WITHOUT_INTERVAL):
-                row[column] = number(group.measures[name].value)
-    seeds = result.summary[0].runs
+    seeds, best = result.summary[0].runs, result.best
     intervals = f"{seeds} seeds, with 95% intervals" if seeds > 1 else "1 seed"
     print(printable(f"{scenario}; {intervals}; bit/s and CPU per sending node\n"))
-    show_table([[SHORT_HEADINGS.get(name, name) for name in header], *rows])
+    scores = [name for name in result.columns if name not in COSTS]
+    asked = [result.measure, *(bound.measure for bound in result.bounds if bound.measure in scores)]
+    _show(result, [name for name in result.columns if name in COSTS], [])
+    _show(result, scores, scores if len(scores) <= INTERVALS_THAT_FIT else asked)
     measure = " ".join(SHORT_HEADINGS[result.measure].split()[:2])
     if best:
-        print(f"* Best trade-offs: of the methods that lock most often, each has a clearly better {measure}")
-        print("  than any that puts fewer bits on the wire.")
+        print("* Best trade-offs: of the methods that lock most often, each has a clearly")
+        print(f"  better {measure} than any that puts fewer bits on the wire.")
     else:
         print(f"No best trade-off: no method locks, never fails, and has a better {measure} than doing nothing.")
     if choice := result.choice:

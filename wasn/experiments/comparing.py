@@ -102,7 +102,7 @@ def compare(
         "set": overrides,
         "grid": {"methods.align": [align] if isinstance(align, str) else list(dict.fromkeys(align or every))},
         "columns": list(dict.fromkeys(COLUMNS + asked)),
-        "plot": {"x": COST, "y": [*PLOTS, measure]},
+        "plot": {"x": COST, "y": [measure, *PLOTS]},
     }
     grid = load_grid(definition, {"speech": speech and str(speech), "seeds": seeds, "first_seed": first_seed}, plugins)
     for cell in grid.cells:

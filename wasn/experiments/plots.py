@@ -15,7 +15,8 @@ NO_ERROR = 1e-6  # what an oracle is left with, which a logarithmic axis cannot 
 LOG_FROM_RATIO = 3  # costs that lie closer together get a linear axis
 
 
-def plot_measure(groups: list[Group], x: str, y: str, path: Path) -> None:
+def plot_measure(groups: list[Group], x: str, y: str, path: Path, *, starred: bool) -> None:
+    """Against a cost, `starred` circles the best trade-offs."""
     groups = [group for group in groups if y in group.measures and (x not in MEASURES or x in group.measures)]
     is_error = MEASURES[y].pooling == "rms"
     if x in MEASURES and is_error:
@@ -24,6 +25,9 @@ def plot_measure(groups: list[Group], x: str, y: str, path: Path) -> None:
         figure = Figure((8.5, 4.8), layout="constrained")
         axes = figure.subplots()
         (_against_cost if x in MEASURES else _against_setting)(axes, groups, x, y)
+        if starred and x in MEASURES and MEASURES[y].better != NEITHER and (best := best_trade_offs(groups, x, y)):
+            points = [[group.measures[name].value for group in best] for name in (x, y)]
+            axes.plot(*points, "k--o", linewidth=1, markersize=13, fillstyle="none", label="best trade-offs")
         axes.set(xlabel=MEASURES[x].label if x in MEASURES else x, ylabel=MEASURES[y].label)
         if is_error and groups and all(group.measures[y].value > NO_ERROR for group in groups):
             axes.set_yscale("log")
@@ -79,9 +83,6 @@ def _against_cost(axes: Axes, groups: list[Group], x: str, y: str) -> None:
         else:
             cost, marker = group.measures[x].value, "osD^"[number // 10 % 4]
             axes.errorbar([cost], [found.value], _bars([found]), fmt=marker, color=colour, capsize=2, label=label)
-    if MEASURES[y].better != NEITHER and (best := best_trade_offs(groups, x, y)):
-        points = [[group.measures[name].value for group in best] for name in (x, y)]
-        axes.plot(*points, "k--o", linewidth=1, markersize=13, fillstyle="none", label="best trade-offs")
     costs = [group.measures[x].value for group in groups if not _is_level(group, x)]
     if costs and max(costs) > LOG_FROM_RATIO * min(costs):
         axes.set_xscale("log")

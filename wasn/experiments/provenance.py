@@ -56,7 +56,8 @@ def _own_code() -> dict[str, str]:
 
 
 def _libraries() -> dict[str, str]:
-    names = [need.name for need in map(Requirement, metadata.requires("wasn") or []) if not need.marker]
+    needs = map(Requirement, metadata.requires("wasn") or [])
+    names = [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
     return {name: metadata.version(name) for name in names if name not in NO_BEARING_ON_RESULTS}
 
 

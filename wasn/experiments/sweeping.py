@@ -94,7 +94,9 @@ def run_grid(
         measured = [name for name in MEASURES if any(name in group.measures for group in groups)]
         _write_tables(folder, rows, groups)
         for name in {*plot.y} & {*measured}:
-            plot_measure(groups, plot.x or ["", *grid.keys][-1], name, folder / f"{name}.png")
+            plot_measure(
+                groups, plot.x or ["", *grid.keys][-1], name, folder / f"{name}.png", starred=name == plot.y[0]
+            )
         if not out:
             folder = folder.replace(tempfile.mkdtemp(prefix="wasn-"))
     result = make_result(
