@@ -1,8 +1,10 @@
 """The two ZeroMQ channels, encrypted with CURVE: control on the given port, frames on the next."""
 
 import random
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from ipaddress import IPv6Address
 from typing import NamedTuple
 
 import zmq
@@ -25,22 +27,30 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        host, colon, port = text.removeprefix("tcp://").partition(":")
-        if not host or (colon and not (port.isdecimal() and int(port) < 65535)):
-            raise BadInput(f"{text!r} is not HOST or HOST:PORT")
-        return cls(host, int(port) if colon else DEFAULT_PORT)
+        rest = text.removeprefix("tcp://")
+        with suppress(ValueError):
+            return cls(str(IPv6Address(rest)), DEFAULT_PORT)
+        found = re.fullmatch(r"(?:\[([^][]+)\]|([^][:]+))(?::([0-9]{1,5}))?", rest)
+        if not found or int(found[3] or 0) >= 65535:
+            raise BadInput(f"{text!r} is not HOST, HOST:PORT or [IPv6]:PORT")
+        return cls(found[1] or found[2], int(found[3] or DEFAULT_PORT))
+
+    @property
+    def ipv6(self) -> bool:
+        return ":" in self.host
 
     def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
+        return f"[{self.host}]:{self.port}" if self.ipv6 else f"{self.host}:{self.port}"
 
     @property
     def endpoints(self) -> tuple[str, str]:
-        return f"tcp://{self.host}:{self.port}", f"tcp://{self.host}:{self.port + 1}"
+        return f"tcp://{self}", f"tcp://{self._replace(port=self.port + 1)}"
 
 
 @contextmanager
-def _context() -> Iterator[zmq.Context]:
+def _context(address: Address) -> Iterator[zmq.Context]:
     context = zmq.Context()
+    context.setsockopt(zmq.IPV6, address.ipv6)
     # ZeroMQ hangs up on a larger message without a word. Up to here the decoder sees it and counts it.
     context.setsockopt(zmq.MAXMSGSIZE, 2 * MAX_MESSAGE_BYTES)
     context.setsockopt(zmq.RCVHWM, 2 * CREDIT)
@@ -65,17 +75,29 @@ class NodeSockets:
         # An empty message on each new connection shows a restarted fusion center the way back. ZeroMQ repeats
         # it only with `immediate`.
         self._control.probe_router = self._control.immediate = True
-        self._subscribed = False
+        self._subscribed = self.refused = False
+        self._monitors: list[tuple[zmq.Socket, zmq.Socket, str]] = []
         for socket, endpoint in zip((self._control, self._frames), center.endpoints, strict=True):
             socket.curve_secretkey = key.secret.encode()
             socket.curve_publickey = zmq.curve_public(key.secret.encode())
             socket.curve_serverkey = key.peers[FUSION_CENTER].encode()
             socket.reconnect_ivl = 30
             socket.reconnect_ivl_max = 500
+            self._monitors.append((socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH), socket, endpoint))
             try:
                 socket.connect(endpoint)
             except zmq.ZMQError:
                 raise BadInput(f"cannot connect to {center}: not an address") from None
+
+    def _knock_again(self) -> None:
+        """ZeroMQ never reconnects after a refusal, though the key may have been added since."""
+        for monitor, socket, endpoint in self._monitors:
+            if monitor.poll(0):
+                monitor.recv_multipart()
+                self.refused = True
+                with suppress(zmq.ZMQError):
+                    socket.disconnect(endpoint)
+                socket.connect(endpoint)
 
     def send(self, data: bytes, *, control: bool) -> None:
         if control:
@@ -86,7 +108,10 @@ class NodeSockets:
             (self._control if control else self._frames).send(data, zmq.NOBLOCK)
 
     def receive(self, timeout_s: float) -> bytes | None:
-        return self._control.recv() if self._control.poll(max(0, round(1000 * timeout_s))) else None
+        if self._control.poll(max(0, round(1000 * timeout_s))):
+            return self._control.recv()
+        self._knock_again()
+        return None
 
 
 class CenterSockets:
@@ -152,11 +177,11 @@ class CenterSockets:
 
 @contextmanager
 def connect(key: Key, center: Address) -> Iterator[NodeSockets]:
-    with _context() as context:
+    with _context(center) as context:
         yield NodeSockets(context, key, center)
 
 
 @contextmanager
 def listen(key: Key, address: Address) -> Iterator[CenterSockets]:
-    with _context() as context:
+    with _context(address) as context:
         yield CenterSockets(context, key, address)
