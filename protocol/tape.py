@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Iterable
-from tempfile import SpooledTemporaryFile
+from contextlib import suppress
+from tempfile import SpooledTemporaryFile, gettempdir
 from threading import Lock
 
 import numpy as np
@@ -13,6 +14,11 @@ from wasn.dsp import Array
 IN_MEMORY_BYTES = 4 << 20
 
 
+def _discard(file: SpooledTemporaryFile[bytes]) -> None:
+    with suppress(OSError):  # on a full disk, closing tries the failed write once more
+        file.close()
+
+
 class Tape:
     """Rows in a temporary file, read and written at any position. Unwritten rows are zero."""
 
@@ -21,7 +27,7 @@ class Tape:
         self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 - closed with the tape
         self._lock = Lock()
         self._length = 0
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _discard, self._file)
 
     @classmethod
     def of(cls, blocks: Iterable[Array], *row_shape: int, dtype: DTypeLike = np.float32) -> "Tape":
@@ -38,10 +44,14 @@ class Tape:
 
     def write(self, start: int, rows: Array) -> None:
         with self._lock:
-            if (start + len(rows)) * self._row.nbytes > IN_MEMORY_BYTES:
-                self._file.rollover()
-            self._file.seek(start * self._row.nbytes)
-            self._file.write(rows.astype(self._row.dtype, copy=False).tobytes())
+            try:
+                if (start + len(rows)) * self._row.nbytes > IN_MEMORY_BYTES:
+                    self._file.rollover()
+                self._file.seek(start * self._row.nbytes)
+                self._file.write(rows.astype(self._row.dtype, copy=False).tobytes())
+                self._file.flush()
+            except OSError as error:
+                raise OSError(error.errno, f"{error.strerror}; TMPDIR chooses this folder", gettempdir()) from None
             self._length = max(self._length, start + len(rows))
 
     def read(self, start: int, stop: int) -> Array:

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
 from wasn.drivers import Plan
 from wasn.dsp.framing import spans
@@ -15,25 +14,29 @@ from wasn.protocol.keys import file_names
 from wasn.protocol.meter import Stopwatch
 from wasn.scenarios.scoring import images_on_timeline
 from wasn.staging import Stage
+from wasn.storage.wav import open_wav
+
+FASTEST_CLOCK = 1.01
 
 
 def export(stage: Stage, plan: Plan, folder: Path) -> None:
     """What each node recorded, each talker at the reference's first microphone, and the true time maps."""
 
     scene, names = stage.scene, file_names(stage.job.nodes)
-    (folder / "truth").mkdir(parents=True)
+    longest = round(scene.samples * FASTEST_CLOCK)
     for name, setup in zip(names, plan.node_setups().values(), strict=True):
         capture = Capture(setup, open_source(setup), Stopwatch())
-        with soundfile.SoundFile(folder / f"{name}.wav", "w", scene.rate, capture.channels, "PCM_16") as file:
+        with open_wav(folder / f"{name}.wav", scene.rate, capture.channels, longest, 16) as write:
             for block in capture.blocks():
-                file.write((block * 2**15).astype(np.int16))
+                write((block * 2**15).astype(np.int16))
     clock = stage.truth.clock(0)
+    samples = int(clock.node_s[-1] * scene.rate + 1e-6)
     with ExitStack() as stack:
         paths = [folder / "truth" / f"talker_{number + 1}.wav" for number in range(scene.scenario.talkers.count)]
-        files = [stack.enter_context(soundfile.SoundFile(path, "w", scene.rate, 1, "FLOAT")) for path in paths]
-        for start, stop in spans(0, int(clock.node_s[-1] * scene.rate + 1e-6), 10 * scene.rate):
-            for file, image in zip(files, images_on_timeline(scene, 0, clock.inverse(), start, stop), strict=True):
-                file.write(image)
+        writers = [stack.enter_context(open_wav(path, scene.rate, 1, samples)) for path in paths]
+        for start, stop in spans(0, samples, 10 * scene.rate):
+            for write, image in zip(writers, images_on_timeline(scene, 0, clock.inverse(), start, stop), strict=True):
+                write(image)
     maps = [stage.truth.time_map(number).thinned(1e-7) for number in range(len(names))]
     maps = [each.cut(0, each.node_s[-1]) for each in maps]
     truth = {
