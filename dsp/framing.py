@@ -42,7 +42,7 @@ def reblock(blocks: Iterable[Array], size: int) -> Iterator[Array]:
         yield np.concatenate(held)
 
 
-def convert_rate(blocks: Iterable[Array], rate: int, new_rate: int, *, channels: int = 1) -> Iterator[Array]:
+def convert_rate(blocks: Iterable[Array], rate: float, new_rate: int, *, channels: int = 1) -> Iterator[Array]:
     if rate == new_rate:
         yield from blocks
         return
