@@ -1,93 +1,231 @@
-"""Places every take on the reference's time axis: directly, or through a take that is placed already."""
+"""Chooses which takes to compare, and with what, until every take that can be placed lies on the timeline."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from wasn.dsp.intervals import total, without
 from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center import pieces, readings
 from wasn.fusion_center.aligners import Pair, Placement, estimator
+from wasn.fusion_center.layout import Lane, Layout
 from wasn.fusion_center.network import Network
+from wasn.fusion_center.snapshot import Snapshot
 from wasn.fusion_center.take import Take
+from wasn.protocol.aligners import SparsePhase, Waveform
 from wasn.protocol.errors import WasnError
 from wasn.protocol.job import Job
 
 USEFUL_OVERLAP_S = 3
+MARGIN_S = 15  # of checked sound that a second comparison sees, to tie it to the first
+MOST_SECOND_OPINIONS = 4  # for a lane that is in no doubt
+MOST_ANCHORS_REREAD = 3
 
 
-@dataclass(frozen=True)
-class Alignment:
-    axis: Take  # its clock is the time axis: the reference's first take, if that sent anything
-    placements: dict[Take, Placement]
-    anchors: dict[Take, Take]  # what each take was compared with
-
-
-def _overlap_s(first: TimeMap, second: TimeMap) -> float:
-    return max(0.0, min(first.end_s, second.end_s) - max(first.start_s, second.start_s))
-
-
-def align(job: Job, network: Network, progress: Callable[[float], None]) -> Alignment:
-    members = list(network.center.members.values())
-    takes = [take for member in members for take in member.takes]
-
-    def has_audio(take: Take) -> bool:
-        if not take.audio_entries:
-            network.ask("audio", {take: {}}, lambda *_: None)  # the frames join the take as they come
-        return bool(take.audio_entries)
-
-    axis = next(filter(has_audio, takes), None)
+def align(
+    job: Job, snapshot: Snapshot, network: Network, progress: Callable[[float], None]
+) -> tuple[Layout, list[Lane]]:
+    """The timeline, and a lane for every take, placed or not."""
+    lanes = [Lane(take) for stream in snapshot for take in stream.takes]
+    reference_lost = not snapshot[0].ended or len(snapshot[0].takes) > 1
+    placer = Placer(job, network, progress, reference_lost=reference_lost)
+    axis = next(filter(placer.fetch_audio, lanes), None)
     if axis is None:
         raise WasnError("no node delivered any audio")
-    result = Alignment(axis, dict.fromkeys(takes, Placement()), {})
-    placements = result.placements
-    placements[axis] = Placement(TimeMap.linear(0, 0, axis.seconds), True, None, True)
     if job.aligner.needs == "truth":
-        for take in takes:
-            given = TimeMap.from_knots(job.given_maps[take.name][take.incarnation]).cut(0, take.seconds)
-            placements[take] = Placement(given, True, None, True)
-        return result
-
-    estimate = estimator(job.aligner)
-    others = [take for take in takes if take is not axis]
-    for done, take in enumerate(others):
-        progress(done / len(others))
-        bound_s = None if take.incarnation else job.max_offset_s
-        placements[take], result.anchors[take] = estimate(Pair(axis, take, bound_s, network)), axis
-
-    def locked_map(take: Take) -> TimeMap | None:
-        return placements[take].time_map if placements[take].locked else None
-
-    # Fetching a second node's audio costs bits, so it takes a lost reference or an unplaced take.
-    reference_lost = not members[0].complete or len(members[0].inboxes) > 1
-    anchors = [axis]
-    while True:
-        spans = [time_map for anchor in anchors if (time_map := locked_map(anchor))]
-        start_s, end_s = min(span.start_s for span in spans), max(span.end_s for span in spans)
-        beyond_s = {
-            take: max(start_s - time_map.start_s, time_map.end_s - end_s)
-            for take in others
-            if take not in anchors and (time_map := locked_map(take))
-        }
-        bridge = max(beyond_s, key=lambda take: beyond_s[take], default=None)
-        if bridge is None or beyond_s[bridge] < USEFUL_OVERLAP_S:
-            return result
-        onward = locked_map(bridge)
-        assert onward
-        wanting = []
-        for take in others:
-            own, anchor = locked_map(take), locked_map(result.anchors[take])
-            if take is bridge or take in anchors or take.name == bridge.name:
-                continue
-            if not (own and anchor) or (
-                (reference_lost or bridge.audio_entries)
-                and _overlap_s(own, onward) > 1.1 * _overlap_s(own, anchor) + USEFUL_OVERLAP_S
+        return _as_given(job, axis, lanes), lanes
+    groups = [placer.grow(axis, lanes)]
+    if len(groups[0].lanes) == 1:  # the reference matches nothing, but the others may match each other
+        for lane in lanes:
+            if (
+                len(left := [each for each in lanes if not each.pieces]) > 1
+                and lane in left
+                and lane.take.audio_entries
             ):
-                wanting.append(take)
-        if wanting and not has_audio(bridge):
-            others.remove(bridge)
-            continue
-        anchors.append(bridge)
-        for take in wanting:
-            found = estimate(Pair(bridge, take, None, network))
-            if found.locked and found.time_map:
-                skew_known = found.skew_known and placements[bridge].skew_known
-                placements[take] = replace(found, time_map=found.time_map.then(onward), skew_known=skew_known)
-                result.anchors[take] = bridge
+                groups.append(placer.grow(lane, left))
+    layout = max(groups, key=lambda group: len({lane.take.name for lane in group.lanes}))
+    return layout, [lane if lane in layout.lanes else Lane(lane.take, _failure(lane)) for lane in lanes]
+
+
+def _failure(lane: Lane) -> Placement:
+    return Placement(ambiguous=lane.placement.ambiguous)
+
+
+def _as_given(job: Job, axis: Lane, lanes: list[Lane]) -> Layout:
+    def given(lane: Lane) -> TimeMap:
+        return TimeMap.from_knots(job.given_maps[lane.take.name][lane.take.incarnation])
+
+    layout, is_reference = Layout(axis), (axis.take.name, axis.take.incarnation) == (job.nodes[0], 0)
+    for lane in lanes:
+        if lane is not axis:
+            time_map = given(lane) if is_reference else given(lane).then(given(axis).inverse())
+            layout.add(lane, axis, Placement(time_map.cut(0, lane.take.seconds), True, None, True))
+    return layout
+
+
+class Placer:
+    def __init__(self, job: Job, network: Network, progress: Callable[[float], None], *, reference_lost: bool) -> None:
+        self._job, self._network, self._progress, self._reference_lost = job, network, progress, reference_lost
+        self._aligner = job.aligner
+        self._tracking = isinstance(self._aligner, SparsePhase | Waveform)
+        self._may_fall_back = isinstance(self._aligner, SparsePhase) and job.fallback
+        self._tried: set[tuple[object, ...]] = set()
+        self._second_opinions = Counter[Lane]()
+
+    def grow(self, axis: Lane, lanes: list[Lane]) -> Layout:
+        """Every lane against the axis, then remedies for what that leaves, the cheapest first."""
+        layout, others, found = Layout(axis), [lane for lane in lanes if lane is not axis], {}
+        for done, lane in enumerate(others):
+            self._progress(done / len(others))
+            if self._is_new("plain", axis, lane):
+                found[lane] = self._compare(layout, axis, lane)
+        for lane in sorted(found, key=lambda lane: -_shared_s(found[lane], axis)):  # who heard most opens the gaps
+            self._accept(layout, axis, lane, found[lane])
+        remedies = self._through_others, self._by_other_microphones, self._with_audio, self._by_other_readings
+        while any(sum(remedy(layout, lane) for lane in others) for remedy in remedies):
+            pass
+        return layout
+
+    def fetch_audio(self, lane: Lane) -> bool:
+        if not lane.take.audio_entries and self._is_new("audio", lane, lane):
+            lane.take = self._network.with_audio(lane.take)
+        return bool(lane.take.audio_entries)
+
+    def _is_new(self, attempt: str, anchor: Lane, lane: Lane) -> bool:
+        """Whether this has not been tried with what is now at hand. Between unplaced lanes, either way counts."""
+        ends = [(each, each.by_audio, bool(each.take.audio_entries)) for each in (anchor, lane)]
+        key = (attempt, *ends) if lane.pieces else (attempt, frozenset(ends))
+        return key not in self._tried and not self._tried.add(key)  # type: ignore[func-returns-value]
+
+    def _through_others(self, layout: Layout, lane: Lane) -> bool:
+        """Another anchor for a lane that is unplaced, or has parts that its anchors did not hear."""
+        for anchor in self._anchors(layout, lane):
+            reaches_further = _beyond_s(layout, anchor) >= USEFUL_OVERLAP_S
+            if lane.pieces and not lane.locked and not reaches_further and not anchor.take.audio_entries:
+                continue
+            if reaches_further and (self._reference_lost or not lane.locked) and not self._can_compare(anchor, lane):
+                self.fetch_audio(anchor)  # which costs bits, but may serve many nodes
+            if self._can_compare(anchor, lane) and self._is_new("plain", anchor, lane):
+                self._second_opinions[lane] += lane.locked
+                if self._accept(layout, anchor, lane, self._compare(layout, anchor, lane)):
+                    return True
+        return False
+
+    def _anchors(self, layout: Layout, lane: Lane) -> Iterator[Lane]:
+        others = [each for each in layout.lanes if each is not lane and each.locked]
+        if not lane.locked:
+            if lane.pieces:  # a baseline's best guess gives way only where there is new sound to match
+                known = pieces.reference_spans(layout.axis.pieces)
+                others = [each for each in others if _outside_s(each, known) >= USEFUL_OVERLAP_S]
+            yield from sorted(others, key=lambda anchor: -_beyond_s(layout, anchor))
+        elif (self._tracking or self._reference_lost) and total(lane.unchecked) >= USEFUL_OVERLAP_S:
+            gains_s = {each: layout.gain_s(lane, each) for each in others if each is not lane.through or lane.by_audio}
+            for anchor in sorted(gains_s, key=lambda each: -gains_s[each]):
+                if gains_s[anchor] >= USEFUL_OVERLAP_S and (
+                    lane.doubts or self._second_opinions[lane] < MOST_SECOND_OPINIONS
+                ):
+                    yield anchor
+
+    def _can_compare(self, anchor: Lane, lane: Lane) -> bool:
+        return bool(anchor.take.audio_entries or (self._tracking and lane.take.audio_entries))
+
+    def _by_other_microphones(self, layout: Layout, lane: Lane) -> bool:
+        """Before a node is asked for audio: the axis's first channel may be the one without the scene."""
+        axis = layout.axis
+        if lane.locked or lane.take.audio_entries or not self._tracking or axis.take.channels == 1:
+            return False
+        for microphone in readings.sounding_microphones(axis.take)[: readings.MOST_TRIES]:
+            reading = readings.with_microphone(axis.take, microphone)
+            if self._is_new(f"microphone {microphone}", axis, lane) and self._accept(
+                layout, axis, lane, self._compare(layout, axis, lane, (reading, lane.take))
+            ):
+                return True
+        return False
+
+    def _with_audio(self, layout: Layout, lane: Lane) -> bool:
+        """Where features fail, the node's audio. It is placed afresh, or keeps its old place if that fails too."""
+        if not self._may_fall_back or lane.by_audio or not _needs_help(lane) or not self.fetch_audio(lane):
+            return False
+        lane.by_audio = True
+        if (anchor := lane.through) and anchor.take.audio_entries:
+            self._is_new("plain", anchor, lane)
+            if (found := self._compare(layout, anchor, lane, (anchor.take, lane.take))).locked:
+                lane.placement = Placement()
+                self._accept(layout, anchor, lane, found)
+        return True
+
+    def _by_other_readings(self, layout: Layout, lane: Lane) -> bool:
+        if not (self._tracking and lane.take.audio_entries and (lane.doubts or not lane.locked)):
+            return False
+        anchors = [each for each in layout.lanes if each is not lane and each.locked and each.take.audio_entries]
+        for anchor in sorted(anchors, key=lambda each: -each.take.seconds)[:MOST_ANCHORS_REREAD]:
+            if self._is_new("reread", anchor, lane):
+                for pair in readings.likely_readings(anchor.take, lane.take, any_speed=not lane.locked):
+                    found = self._compare(layout, anchor, lane, pair)
+                    if found.locked and self._accept(layout, anchor, lane, found, pair[1]):
+                        return True
+        return False
+
+    def _compare(self, layout: Layout, anchor: Lane, lane: Lane, takes: tuple[Take, Take] | None = None) -> Placement:
+        """The map from a lane's take to its anchor's, or between these readings of them."""
+        reference, node = takes or (anchor.take, lane.take)
+        bound_s = self._job.max_offset_s if anchor is layout.axis and not node.incarnation and not lane.locked else None
+        if not reference.audio_entries:
+            return _reversed(estimator(self._aligner)(Pair(node, reference, None, self._network)))
+        start_s = 0.0
+        if lane.locked and self._tracking and node.audio_entries and not takes:
+            node, start_s = node.excerpt(lane.unchecked[0][0] - MARGIN_S, lane.unchecked[-1][1] + MARGIN_S)
+        found = estimator(Waveform() if lane.by_audio else self._aligner)(Pair(reference, node, bound_s, self._network))
+        return (
+            _mapped(found, TimeMap.linear(start_s, 0, 1), found.time_map and found.time_map.shifted(node_s=start_s))
+            if start_s
+            else found
+        )
+
+    def _accept(self, layout: Layout, anchor: Lane, lane: Lane, found: Placement, reading: Take | None = None) -> bool:
+        """Whether the lane gained by it."""
+        if found.time_map and anchor is not layout.axis and not lane.locked and not lane.take.incarnation:
+            offset_s = pieces.as_map(anchor.pieces).to_reference(found.time_map.start_s)
+            found = found if abs(offset_s) <= (self._job.max_offset_s or abs(offset_s)) + 1 else Placement()
+        if not found.time_map or not (found.locked or (anchor is layout.axis and not lane.pieces)):
+            lane.placement = replace(lane.placement, ambiguous=lane.placement.ambiguous or found.ambiguous)
+            return False
+        if not lane.locked:
+            lane.take = reading or lane.take
+        layout.add(lane, anchor, replace(found, skew_known=found.skew_known and anchor.placement.skew_known))
+        return found.locked
+
+
+def _needs_help(lane: Lane) -> bool:
+    return not lane.locked or bool(lane.doubts) or (lane.placement.matched_share or 1) < 0.9
+
+
+def _shared_s(found: Placement, anchor: Lane) -> float:
+    if not found.time_map:
+        return 0.0
+    first_s, last_s = found.time_map.to_node(0.0), found.time_map.to_node(anchor.take.seconds)
+    return float(min(last_s, found.time_map.node_s[-1]) - max(first_s, 0)) * (found.matched_share or 1)
+
+
+def _outside_s(lane: Lane, spans: list[tuple[float, float]]) -> float:
+    return total(without(pieces.reference_spans(lane.placed), spans))
+
+
+def _beyond_s(layout: Layout, anchor: Lane) -> float:
+    """How much of the timeline an anchor has, and the audio of the other locked lanes has not."""
+    others = [each for each in layout.lanes if each is not anchor and each.locked and each.take.audio_entries]
+    return _outside_s(anchor, [span for each in others for span in pieces.reference_spans(each.placed)])
+
+
+def _reversed(found: Placement) -> Placement:
+    return _mapped(found, found.time_map, found.time_map.inverse()) if found.time_map else found
+
+
+def _mapped(found: Placement, onward: TimeMap, time_map: TimeMap | None) -> Placement:
+    """With another map, whose node time `onward` leads to."""
+
+    def moved(spans: tuple[tuple[float, float], ...]) -> tuple[tuple[float, float], ...]:
+        return tuple((float(onward.to_reference(start)), float(onward.to_reference(stop))) for start, stop in spans)
+
+    matched_s = found.matched_s and moved(found.matched_s)
+    return replace(found, time_map=time_map, matched_s=matched_s, unmatched_s=moved(found.unmatched_s))

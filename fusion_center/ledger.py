@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wasn.fusion_center.machine import Member
-from wasn.fusion_center.spool import Spool
-from wasn.protocol.messages import Heartbeat, Hello, decode
+from wasn.fusion_center.machine import Center, Member
+from wasn.protocol.messages import Heartbeat
 from wasn.protocol.meter import NODE_STAGES, NODE_WORK, Channel, wire_bytes
 
 CHANNELS = [channel.name.lower() for channel in Channel]
@@ -29,14 +28,16 @@ def account(member: Member) -> dict[str, Any]:
             counts += np.array(inbox.heartbeat.traffic, float)
             counts[2 * Channel.CONTROL + 1] += wire_bytes(inbox.heartbeat_size)  # it cannot count itself
             cpu_s += inbox.heartbeat.cpu_s
-    seconds, stages = sum(take.seconds for take in member.takes), dict(zip(NODE_STAGES, cpu_s.tolist(), strict=True))
+    seconds, stages = (
+        sum(inbox.seconds for inbox in member.inboxes),
+        dict(zip(NODE_STAGES, cpu_s.tolist(), strict=True)),
+    )
 
     def table(values: list[Any]) -> dict[str, dict[str, Any]]:
         return {name: dict(zip(MEASURES, values[2 * i : 2 * i + 2], strict=True)) for i, name in enumerate(CHANNELS)}
 
     frames = sum((inbox.frames for inbox in member.inboxes), Counter[str]())
     return {
-        "seconds": seconds,
         "bytes": table([int(count) for count in counts]),
         "bits_per_s": table((8 * counts / (seconds or np.inf)).tolist()),
         "cpu_percent": 100 * sum(stages[stage] for stage in NODE_WORK) / seconds if seconds else None,
@@ -53,26 +54,25 @@ def network_total(nodes: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
     }
 
 
-def write_log(spool: Spool, path: Path) -> None:
+def write_log(center: Center, path: Path) -> None:
     """A row per heartbeat: the bits that the node sent and the CPU that it used since the one before."""
     columns = [f"{name}_{key}_bits" for name in CHANNELS for key in MEASURES] + [
         f"{stage}_cpu_s" for stage in NODE_STAGES
     ]
-    rates: dict[int, int] = {}
     latest: dict[tuple[int, int], tuple[int, Any]] = {}
     ends_s: dict[int, dict[int, float]] = {}
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["node", "time_s", *columns])
-        for node, data, _ in spool.records():
-            message = decode(data)
-            if isinstance(message, Hello):
-                rates[node] = message.rate
-            elif isinstance(message, Heartbeat):
+        members = list(center.members.values())
+        for node, message, _ in center.spool.records():
+            if isinstance(message, Heartbeat) and message.incarnation < len(inboxes := members[node].inboxes):
                 beat, before = latest.get((node, message.incarnation), (0, 0))
                 if message.beat > beat:
                     totals = np.r_[8 * np.array(message.traffic, float), message.cpu_s]
                     latest[node, message.incarnation] = message.beat, totals
-                    ends_s.setdefault(node, {})[message.incarnation] = message.captured / rates[node]
+                    ends_s.setdefault(node, {})[message.incarnation] = (
+                        message.captured / inboxes[message.incarnation].rate
+                    )
                     row = [sum(ends_s[node].values()), *(totals - before)]
-                    writer.writerow([as_text(spool.job.nodes[node]), *(f"{round(value, 6):.10g}" for value in row)])
+                    writer.writerow([as_text(members[node].name), *(f"{round(value, 6):.10g}" for value in row)])

@@ -15,15 +15,15 @@ from wasn.dsp import Array
 from wasn.dsp.framing import excerpt
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center.aligners import Pair, estimator
+from wasn.fusion_center.inbox import Inbox
 from wasn.fusion_center.machine import Center, Member
 from wasn.fusion_center.network import Network
-from wasn.fusion_center.outputs import open_wav
 from wasn.fusion_center.separators import separate
 from wasn.fusion_center.separators.blocks import order_like
-from wasn.fusion_center.take import Take
 from wasn.fusion_center.timeline import Timeline
 from wasn.protocol.errors import WasnError
 from wasn.protocol.keys import file_names
+from wasn.storage.wav import open_wav, writing
 
 WINDOW_S = 12
 FIRST_WINDOW_S = 4
@@ -33,13 +33,17 @@ FADE_S = 0.25  # the end of a window is held back, and fades into the next
 SAME_LAG_S = 0.008
 
 
+def _current(member: Member) -> Inbox | None:
+    return next((inbox for inbox in reversed(member.inboxes) if inbox.samples), None)
+
+
 class Live:
     def __init__(self, center: Center, out: Path) -> None:
         self._center, self._folder, self._network = center, out / "live", Network(center, None)
         self._job = replace(center.job, render_at="reference")
         self._safe_names = dict(zip(center.job.nodes, file_names(center.job.nodes), strict=True))
-        self.maps: dict[Take, TimeMap] = {}
-        self._axis: Take | None = None
+        self.maps: dict[Inbox, TimeMap] = {}
+        self._axis: Inbox | None = None
         self._seen_s = 0.0
         self._written: int | None = None  # the reference sample that the files have reached
         self._first = 0
@@ -56,11 +60,11 @@ class Live:
             "latency_s": latency,
         }
 
-    def _end_s(self, take: Take) -> float:
+    def _end_s(self, take: Inbox) -> float:
         return float(self.maps[take].to_reference(take.seconds))
 
     def step(self) -> None:
-        takes = [member.takes[-1] for member in self._center.members.values() if member.takes]
+        takes = [take for member in self._center.members.values() if (take := _current(member))]
         if self._axis is None:
             first = next(iter(self._center.members.values()))
             self._axis = next(
@@ -85,7 +89,7 @@ class Live:
             current = [take for take in takes if take in self.maps and self._end_s(take) > now_s - WAIT_FOR_LAGGARDS_S]
             self._write([take for take in takes if take in self.maps], min(map(self._end_s, current)))
 
-    def _follow(self, anchor: Take, take: Take) -> None:
+    def _follow(self, anchor: Inbox, take: Inbox) -> None:
         aligner = self._job.aligner
         if aligner.needs == "truth":
             self.maps[take] = TimeMap.from_knots(self._job.given_maps[take.name][take.incarnation])
@@ -104,7 +108,7 @@ class Live:
                 new = new.shifted(reference_s=shift_s if abs(shift_s) < SAME_LAG_S else 0)
             self.maps[take] = new
 
-    def _write(self, takes: list[Take], horizon_s: float) -> None:
+    def _write(self, takes: list[Inbox], horizon_s: float) -> None:
         assert self._axis
         rate = self._axis.rate
         start_s = max(0.0, horizon_s - WINDOW_S)
@@ -149,9 +153,9 @@ class Live:
     def _append(self, name: str, block: Array) -> None:
         assert self._axis and self._written is not None
         if not (path := self._folder / name).exists():
-            self._folder.mkdir(exist_ok=True)
-            open_wav(path, self._axis.rate, block.shape[1], 2**32).close()
-        with soundfile.SoundFile(path, "r+") as file:  # only closing brings the header up to date
+            with open_wav(path, self._axis.rate, block.shape[1], 2**32):
+                pass
+        with writing(path), soundfile.SoundFile(path, "r+") as file:  # only closing brings the header up to date
             file.seek(min(file.frames, self._written - self._first))
             while (gap := self._written - self._first - file.tell()) > 0:  # a node or talker that was away
                 file.write(np.zeros((min(gap, 1 << 18), file.channels), np.float32))
@@ -159,12 +163,13 @@ class Live:
 
     def row(self, member: Member) -> dict[str, Any]:
         """A node's timing for the live table."""
-        take = member.takes[-1] if member.takes else None
+        take = _current(member)
         time_map = self.maps.get(take) if take else None
         state = "reference" if take is self._axis else "locked" if time_map else "unlocked"
         return {
             "name": member.name,
             "state": "lost" if member.silent and not member.complete else state if take else "waiting",
+            "seconds": sum(inbox.seconds for inbox in member.inboxes),
             "offset_s": time_map and float(time_map.to_reference(0.0)),
             "skew_ppm": time_map and time_map.skew_ppm,
         }

@@ -6,15 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from wasn.fusion_center.inbox import Inbox
+from wasn.fusion_center.snapshot import Snapshot, Stream, without_repeats
 from wasn.fusion_center.spool import Place, Spool
-from wasn.fusion_center.take import Take
 from wasn.protocol.errors import BadInput
 from wasn.protocol.limits import check_format
-from wasn.protocol.messages import Ack, Frame, Heartbeat, Hello, Rejected, Welcome, decode, encode
+from wasn.protocol.messages import STOP, Ack, Frame, Heartbeat, Hello, Message, Rejected, Welcome, decode, encode
 from wasn.protocol.meter import HANDSHAKE_BYTES, Channel, Traffic, wire_bytes
 
 MOST_INCARNATIONS = 100
+STRAY_HEARTBEATS = 1  # that a killed process may still have had on the way
 REQUEST_CHANNELS = {"delay": Channel.ALIGNMENT, "em": Channel.SEPARATION, "mask": Channel.SEPARATION}
+
+Spooler = Callable[[bytes | None], Place]
+"""Writes these bytes to the spool, or for None the message at hand."""
 
 
 @dataclass
@@ -25,28 +29,51 @@ class Member:
     rejected: Counter[str] = field(default_factory=Counter)
     heard_s: float | None = None
     silent: bool = False
+    superseded_beats: int = 0
 
     @property
     def complete(self) -> bool:
         return bool(self.inboxes) and self.inboxes[-1].complete
 
-    @property
-    def takes(self) -> list[Take]:
-        return [inbox.take for inbox in self.inboxes if inbox.take.samples]
+    def stream(self) -> Stream:
+        takes = without_repeats([inbox.take() for inbox in self.inboxes if inbox.samples])
+        hello, ended = self.inboxes[-1].hello if self.inboxes else None, self.complete and self.inboxes[-1].samples > 0
+        return Stream(self.name, hello, takes, ended, self.superseded_beats > STRAY_HEARTBEATS)
+
+
+def _knows(member: Member, hello: Hello) -> bool:
+    return bool(member.inboxes) and hello == member.inboxes[-1].hello
 
 
 class Center:
     def __init__(self, spool: Spool) -> None:
         self.spool, self.job = spool, spool.job
         self.members = {name: Member(name) for name in self.job.nodes}
+        self.stopping = False  # asks the nodes to end their sound now
         self.dismissing = False
-        self._aligner = self.job.aligner
+        self.newcomers: set[str] | None = None  # while a set, new processes get no answer, and are noted in it
         self._first_heard_s: float | None = None
-        self.resumed = False
-        for number, data, place in spool.records():
-            self.resumed = True
+        self._restore()
+        self.resumed = any(member.inboxes for member in self.members.values())
+
+    def _restore(self) -> None:
+        hopeless: set[int] = set()
+        for number, message, place in self.spool.records():
+            member = self.members[self.job.nodes[number]]
+            if not isinstance(message, Hello) and message.incarnation >= len(member.inboxes) and number not in hopeless:
+                # Its Hello was damaged. A later copy serves, or that of another of the node's processes.
+                later = (record.message for record in self.spool.records(place) if record.node == number)
+                earlier = member.inboxes[-1].hello if member.inboxes else None
+                if hello := next((each for each in later if isinstance(each, Hello)), earlier):
+                    while len(member.inboxes) <= message.incarnation:
+                        self._open_inbox(member, hello)
+                else:
+                    hopeless.add(number)
             with suppress(Rejected):
-                self._handle(self.members[self.job.nodes[number]], data, lambda place=place: place)  # type: ignore[misc]
+                self._handle(member, message, place.size, lambda _, place=place: place)  # type: ignore[misc]
+
+    def snapshot(self) -> Snapshot:
+        return tuple(member.stream() for member in self.members.values())
 
     @property
     def streams_ended(self) -> bool:
@@ -54,7 +81,7 @@ class Center:
 
     @property
     def longest_take_s(self) -> float:
-        return max((take.seconds for member in self.members.values() for take in member.takes), default=0)
+        return max((inbox.seconds for member in self.members.values() for inbox in member.inboxes), default=0)
 
     @property
     def all_left(self) -> bool:
@@ -65,13 +92,19 @@ class Center:
 
     def receive(self, name: str, data: bytes, now_s: float) -> bytes | None:
         """Takes a message from an authenticated node, and gives the answer if there is one."""
-        member = self.members[name]
+        member, number = self.members[name], self.job.nodes.index(name)
         try:
-            answer = self._handle(member, data, lambda: self.spool.append(self.job.nodes.index(name), data))
+            message = decode(data)
+            if isinstance(message, Frame | Heartbeat) and message.run != self.spool.run:
+                raise Rejected("replayed")
+            if self.newcomers is not None and isinstance(message, Hello) and not _knows(member, message):
+                self.newcomers.add(name)
+                return None
+            answer = self._handle(member, message, len(data), lambda other: self.spool.append(number, other or data))
         except Rejected as rejection:
             member.rejected[rejection.args[0]] += 1
             return None
-        member.heard_s, member.silent = now_s, False
+        member.heard_s, member.silent, self.newcomers = now_s, False, None
         if self._first_heard_s is None:
             self._first_heard_s = now_s
         return answer
@@ -79,11 +112,12 @@ class Center:
     def expire(self, now_s: float) -> None:
         """Stops waiting for nodes that have been silent too long. They may still come back."""
         if self._first_heard_s is None:
-            if not self.resumed:
+            if not (self.resumed or self.stopping):
                 return
             self._first_heard_s = now_s
         for member in self.members.values():
             allowed_s = self.job.timeout_s if member.inboxes else self.job.patience_s
+            member.silent |= self.stopping and not member.inboxes
             member.silent |= now_s - (self._first_heard_s if member.heard_s is None else member.heard_s) > allowed_s
 
     def call(self, name: str, now_s: float) -> bytes:
@@ -92,30 +126,38 @@ class Center:
         member.heard_s = now_s
         return self._count(member, Ack(self.spool.run, len(member.inboxes) - 1, 0, 0, []))
 
-    def _handle(self, member: Member, data: bytes, spooled: Callable[[], Place]) -> bytes | None:
-        message = decode(data)
+    def _handle(self, member: Member, message: Message, size: int, spooled: Spooler) -> bytes | None:
         if isinstance(message, Hello):
             return self._welcome(member, message, spooled)
         if not isinstance(message, Frame | Heartbeat):
             raise Rejected("malformed")
-        if message.run != self.spool.run or message.incarnation != len(member.inboxes) - 1:
+        if message.incarnation != len(member.inboxes) - 1:
+            member.superseded_beats += isinstance(message, Heartbeat) and message.incarnation < len(member.inboxes)
             raise Rejected("replayed")
         inbox = member.inboxes[-1]
         if isinstance(message, Frame):
             inbox.admit(message)
-            inbox.add_frame(message, spooled())
+            inbox.add_frame(message, spooled(None))
             return None
-        spooled()
-        inbox.add_heartbeat(message, len(data))
+        spooled(None)
+        if message.beat.bit_count() == 1 or message.ended:
+            spooled(encode(inbox.hello))  # no frame can be read without it, so it must outlast damage
+        inbox.add_heartbeat(message, size)
         if message.leaving:
             return None
         ack = Ack(self.spool.run, message.incarnation, message.beat, inbox.received, inbox.missing(), self.dismissing)
         if inbox.request and inbox.request.number > message.taken:
             ack = replace(ack, request=inbox.request.number, verb=inbox.request.verb, body=inbox.request.body)
+        elif self.stopping and not message.ended:
+            ack = replace(ack, verb=STOP)
         return self._count(member, ack)
 
-    def _welcome(self, member: Member, hello: Hello, spooled: Callable[[], Place]) -> bytes:
-        if not member.inboxes or hello != member.inboxes[-1].hello:
+    def _open_inbox(self, member: Member, hello: Hello) -> None:
+        member.inboxes.append(Inbox(member.name, len(member.inboxes), hello, self.spool))
+        member.downlink.add(Channel.CONTROL, wire=HANDSHAKE_BYTES)
+
+    def _welcome(self, member: Member, hello: Hello, spooled: Spooler) -> bytes:
+        if not _knows(member, hello):
             if any(hello.nonce == inbox.hello.nonce for inbox in member.inboxes):
                 raise Rejected("replayed")
             if len(member.inboxes) >= MOST_INCARNATIONS or len(hello.nonce) > 16:
@@ -126,19 +168,17 @@ class Center:
                 raise Rejected("malformed") from None
             if member.inboxes and hello.channels != member.inboxes[0].hello.channels:
                 raise Rejected("malformed")
-            spooled()
-            take = Take(member.name, len(member.inboxes), hello, self.spool, member.rejected)
-            member.inboxes.append(Inbox(hello, take, self.job))
-            member.downlink.add(Channel.CONTROL, wire=HANDSHAKE_BYTES)
-        job, reference = self.job, member.name == self.job.nodes[0]
+            spooled(None)
+            self._open_inbox(member, hello)
+        job = self.job
         welcome = Welcome(
             self.spool.run,
             hello.nonce,
             len(member.inboxes) - 1,
             job.align,
             job.codec,
-            send_features=self._aligner.needs == "features" and not self._aligner.at_node and not reference,
-            send_audio=reference or job.mixtures_needed or self._aligner.needs == "audio",
+            send_features=job.streams_features(member.name),
+            send_audio=job.streams_audio(member.name),
             reliable=job.delivery == "reliable",
             realtime=job.pace == "realtime",
         )

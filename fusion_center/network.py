@@ -1,7 +1,7 @@
 """Asking nodes for something once their streams have ended."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import msgpack
@@ -31,24 +31,34 @@ class Network:
         asked = []
         for take, body in bodies.items():
             member = self.center.members[take.name]
-            if member.complete and not member.silent and (inbox := member.inboxes[-1]).take is take:
+            if member.complete and not member.silent and (inbox := member.inboxes[-1]).incarnation == take.incarnation:
                 packed = msgpack.packb(body)
                 if len(packed) > MAX_MESSAGE_BYTES - 1024:
                     raise BadInput(f"a request of {len(packed) >> 20} MB is too large to send; use fewer bits")
                 if verb in REQUEST_CHANNELS:
                     member.downlink.add(REQUEST_CHANNELS[verb], payload=len(packed))
                 inbox.ask(verb, packed)
-                asked.append((member, inbox))
+                asked.append((take, member, inbox))
         self.exchange(
-            [member.name for member, _ in asked],
-            lambda: all(inbox.answered or member.silent or inbox is not member.inboxes[-1] for member, inbox in asked),
+            [member.name for _, member, _ in asked],
+            lambda: all(
+                inbox.answered or member.silent or inbox is not member.inboxes[-1] for _, member, inbox in asked
+            ),
         )
         answers = {}
-        for member, inbox in asked:
+        for take, member, inbox in asked:
             if inbox.answered:
-                frames = [inbox.take.frame(place) for _, place in sorted(inbox.answer.items())]
+                frames = [take.frame(place) for _, place in sorted(inbox.answer.items())]
                 try:
-                    answers[inbox.take] = read(inbox.take, frames)
+                    answers[take] = read(take, frames)
                 except (ValueError, TypeError, IndexError):
                     member.rejected["malformed"] += 1
         return answers
+
+    def with_audio(self, take: Take) -> Take:
+        """The take with its audio, which its node is asked and charged for. It has none if the node is gone."""
+        if take.audio_entries or not self.ask("audio", {take: {}}, lambda *_: None):
+            return take
+        return replace(
+            take, audio_entries=self.center.members[take.name].inboxes[take.incarnation].take().audio_entries, tapes={}
+        )

@@ -5,61 +5,68 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
 from wasn.dsp import Array
 from wasn.dsp.framing import reblock, spans
+from wasn.dsp.intervals import Span
+from wasn.fusion_center.take import Take
 from wasn.fusion_center.timeline import Timeline
-from wasn.protocol.keys import file_names
+from wasn.storage.wav import open_wav
 
-WAV_LIMIT_BYTES = 2**32 - 2**16
+BLOCK_SAMPLES = 1 << 17
 ACTIVITY_STEP_S = 0.02
 LONGEST_PAUSE_S = 0.5
 SHORTEST_TURN_S = 0.2
 EXCERPT_S = 8
 
 
-def open_wav(path: Path, rate: int, channels: int, samples: int) -> soundfile.SoundFile:
-    """Float samples, so that nothing clips."""
-    path.parent.mkdir(exist_ok=True)
-    kind = "WAV" if 4 * channels * samples < WAV_LIMIT_BYTES else "RF64"
-    return soundfile.SoundFile(path, "w", rate, channels, "FLOAT", format=kind)
-
-
-def write_synced(timeline: Timeline, out: Path, progress: Callable[[float], None], *, keep: bool) -> dict[str, str]:
+def write_synced(
+    timeline: Timeline, out: Path, stems: dict[str, str], progress: Callable[[float], None], *, keep: bool
+) -> dict[str, str]:
     """Returns each node's file. With `keep`, the tracks remember what was resampled."""
-    names = [track.name for track in timeline.tracks]
-    files = {name: f"synced/{safe}.wav" for name, safe in zip(names, file_names(names), strict=True)}
+    files = {track.name: f"synced/{stems[track.name]}.wav" for track in timeline.tracks}
     for number, track in enumerate(timeline.tracks):
-        with open_wav(out / files[track.name], timeline.rate, track.channels, timeline.samples) as file:
-            for start, stop in spans(0, timeline.samples, 1 << 17):
-                progress((number + start / timeline.samples) / len(names))
-                file.write(block := track.read(start, stop))
+        with open_wav(out / files[track.name], timeline.rate, track.channels, timeline.samples) as write:
+            for start, stop in spans(0, timeline.samples, BLOCK_SAMPLES):
+                progress((number + start / timeline.samples) / len(files))
+                write(block := track.read(start, stop))
                 if keep:
                     track.kept.append(block)
     return files
 
 
+def write_unplaced(take: Take, span: Span, path: Path) -> None:
+    """Sound that has no place on the timeline, as it was recorded."""
+    tape = take.tape(rate := round(take.rate * take.speed))
+    first, last = (round(time_s * rate) for time_s in span)
+    with open_wav(path, rate, take.channels, last - first) as write:
+        for start, stop in spans(first, last, BLOCK_SAMPLES):
+            write(tape.read(start, stop))
+
+
 def write_talkers(
-    blocks: Iterable[Array], count: int, timeline: Timeline, out: Path, progress: Callable[[float], None]
+    blocks: Iterable[Array],
+    count: int,
+    timeline: Timeline,
+    out: Path,
+    recording: str,
+    progress: Callable[[float], None],
 ) -> list[str]:
-    files, step = (
-        [f"talkers/talker_{number + 1}.wav" for number in range(count)],
-        round(ACTIVITY_STEP_S * timeline.rate),
-    )
-    energies = []
+    """`recording` names the file whose time the RTTM counts in."""
+    files = [f"talkers/talker_{number + 1}.wav" for number in range(count)]
+    step, energies = round(ACTIVITY_STEP_S * timeline.rate), list[Array]()
     with ExitStack() as stack:
         writers = [stack.enter_context(open_wav(out / file, timeline.rate, 1, timeline.samples)) for file in files]
         for block in reblock(blocks, 100 * step):
-            progress(writers[0].frames / timeline.samples)
-            for writer, talker in zip(writers, block.T, strict=True):
-                writer.write(talker)
+            progress(100 * step * len(energies) / timeline.samples)
+            for write, talker in zip(writers, block.T, strict=True):
+                write(talker)
             energies.append(np.add.reduceat(block**2, np.arange(0, len(block), step)))
-    step_s, lines = step / timeline.rate, []
+    step_s, lines, field = step / timeline.rate, [], "_".join(recording.split())  # spaces part an RTTM's fields
     for start, stop, talker in speaking_turns(np.concatenate(energies), step_s):
         times = f"{start * step_s:.3f} {min(stop * step_s, timeline.samples / timeline.rate) - start * step_s:.3f}"
-        lines.append(f"SPEAKER wasn 1 {times} <NA> <NA> talker_{talker + 1} <NA> <NA>\n")
-    (out / "talkers.rttm").write_text("".join(lines))
+        lines.append(f"SPEAKER {field} 1 {times} <NA> <NA> talker_{talker + 1} <NA> <NA>\n")
+    (out / "talkers.rttm").write_text("".join(lines), "utf-8")
     return files
 
 
@@ -84,9 +91,14 @@ def speaking_turns(energies: Array, step_s: float) -> list[tuple[int, int, int]]
 
 def write_before(timeline: Timeline, out: Path, *, mixed: bool) -> dict[str, float]:
     """A few seconds as they were recorded, for the report: the reference, or all nodes played together."""
-    rate, length = timeline.rate, min(EXCERPT_S * timeline.rate, timeline.tracks[0].takes[0][0].samples)
-    start = (timeline.tracks[0].takes[0][0].samples - length) // 2
-    takes = [track.takes[0][0] for track in timeline.tracks[: None if mixed else 1]]
-    with open_wav(out / "before.wav", rate, 1, length) as file:
-        file.write(np.mean([take.tape(rate).read(start, start + length)[:, 0] for take in takes], axis=0))
-    return {"start_s": (start - timeline.first) / rate, "seconds": length / rate}
+    (take, time_map), rate = timeline.tracks[0].takes[0], timeline.rate
+    piece = max(time_map.pieces(), key=lambda piece: piece.end_s - piece.start_s)
+    length = max(1, round(min(EXCERPT_S, piece.end_s - piece.start_s) * rate))
+    start = round((piece.node_s[0] + piece.node_s[-1]) / 2 * rate) - length // 2
+    takes = [track.takes[0][0] for track in timeline.tracks] if mixed else [take]
+    with open_wav(out / "before.wav", rate, 1, length) as write:
+        write(np.mean([each.tape(rate).read(start, start + length)[:, 0] for each in takes], axis=0))
+    return {
+        "start_s": max(0.0, float(piece.to_reference(start / rate)) - timeline.first / rate),
+        "seconds": length / rate,
+    }

@@ -1,28 +1,31 @@
 """From a finished spool to results: align, synchronize, separate, report."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from wasn.dsp.time_map import TimeMap
-from wasn.fusion_center import ledger, outputs
-from wasn.fusion_center.aligners import Placement, estimator
-from wasn.fusion_center.alignment import Alignment, align
-from wasn.fusion_center.machine import Member
+from wasn.dsp.intervals import Span
+from wasn.fusion_center import conversion, findings, ledger, outputs, pieces
+from wasn.fusion_center.aligners import estimator
+from wasn.fusion_center.alignment import align
+from wasn.fusion_center.layout import Lane
 from wasn.fusion_center.network import Network
 from wasn.fusion_center.separators import separate
+from wasn.fusion_center.separators.microphones import OneMicrophone
+from wasn.fusion_center.snapshot import Snapshot
 from wasn.fusion_center.timeline import Timeline
 from wasn.protocol.job import Job
+from wasn.protocol.keys import file_names
 from wasn.protocol.meter import Stopwatch
 
 Progress = Callable[[str, float], None]
 """Hears a stage's name and the share of it that is done."""
 
 STAGES = ("startup", "network", "live", "alignment", "synchronization", "separation")
-NEGLIGIBLE_TAKE_S = 4
+MULTICHANNEL = "multichannel.wav"
 
 
 def load_methods(job: Job) -> None:
@@ -33,101 +36,107 @@ def load_methods(job: Job) -> None:
         import_module(f"wasn.fusion_center.separators.{job.separation.part}")
 
 
-def process(job: Job, network: Network, out: Path, watch: Stopwatch, progress: Progress) -> dict[str, Any]:
+def process(
+    job: Job, snapshot: Snapshot, network: Network, out: Path, watch: Stopwatch, progress: Progress
+) -> dict[str, Any]:
     """Writes the audio, and returns what the report says about it."""
     with watch.stage("alignment"):
-        alignment = align(job, network, partial(progress, "aligning"))
-    placed = {take: found.time_map for take, found in alignment.placements.items() if found.time_map}
-    if job.mixtures_needed:
-        placed = {take: time_map for take, time_map in placed.items() if take.audio_entries}
-    placed = {alignment.axis: placed[alignment.axis]} | placed
-    timeline = Timeline.covering(placed, alignment.axis.rate, network)
-    result: dict[str, Any] = {"timeline_start_s": timeline.first / timeline.rate, "rate": timeline.rate, "talkers": []}
-    result["time_axis"] = {"node": alignment.axis.name, "incarnation": alignment.axis.incarnation}
+        layout, lanes = align(job, snapshot, network, partial(progress, "aligning"))
+        layout.settle_overlaps()
+        if job.timeline == "reference":
+            layout.follow_axis()
+    usable = [
+        lane for lane in (layout.axis, *lanes) if lane.placed and (lane.take.audio_entries or not job.mixtures_needed)
+    ]
+    rate = job.output_rate or max(lane.take.rate for lane in usable)
+    timeline = Timeline.covering({lane.take: pieces.as_map(lane.placed) for lane in usable}, rate, network)
+    result: dict[str, Any] = {"timeline_start_s": timeline.first / rate, "rate": rate, "talkers": []}
+    result["time_axis"] = {"node": layout.axis.take.name, "incarnation": layout.axis.take.incarnation}
+    stems = dict(zip(job.nodes, file_names(job.nodes), strict=True))
     synced: dict[str, str] = {}
-    if job.task != "align":
-        with watch.stage("synchronization"):
-            if job.mixtures_needed:
-                synced = outputs.write_synced(
-                    timeline, out, partial(progress, "synchronizing"), keep=job.task == "separate"
-                )
+    set_aside: dict[tuple[Lane, Span], str] = {}
+    with watch.stage("synchronization"):
+        if job.mixtures_needed:
+            synced = outputs.write_synced(
+                timeline, out, stems, partial(progress, "synchronizing"), keep=job.task == "separate"
+            )
+            set_aside = _write_unplaced(lanes, out, stems)
+        if job.task != "align":
             result["excerpt"] = outputs.write_before(timeline, out, mixed=job.task == "sync")
+    result["nodes"] = [
+        findings.describe(stream, [lane for lane in lanes if lane.take.name == stream.name], layout.axis, set_aside)
+        | {"file": synced.get(stream.name)}
+        for stream in snapshot
+    ]
+    troubled = [node["name"] for node in result["nodes"] if findings.is_troubled(node, job)]
+    result |= {"status": "degraded" if troubled else "ok", "troubled": troubled}
     if job.task == "separate":
         progress("separating", 0)
         with watch.stage("separation"):
-            talkers = separate(timeline, job)
-            files = outputs.write_talkers(
-                talkers.blocks, len(talkers.tracks), timeline, out, partial(progress, "separating")
-            )
-        result["talkers"] = [
+            try:
+                result |= _separate(job, timeline, out, stems[layout.axis.take.name], partial(progress, "separating"))
+            except OneMicrophone as refusal:
+                if all(node["state"] in ("reference", "locked") for node in result["nodes"]):
+                    raise
+                result["not_separated"] = str(refusal)  # the input had more, so what there is is worth keeping
+    with watch.stage("synchronization"):
+        result |= _convert(job, result, out, [*set_aside.values()])
+    for lane in lanes:
+        network.center.members[lane.take.name].rejected += Counter(malformed=len(lane.take.undecodable))
+    return result
+
+
+def _write_unplaced(lanes: list[Lane], out: Path, stems: dict[str, str]) -> dict[tuple[Lane, Span], str]:
+    files, counts = {}, Counter[str]()
+    for lane in lanes:
+        for span, _ in findings.unplaced(lane) if lane.take.audio_entries else []:
+            counts[name := lane.take.name] += 1
+            files[lane, span] = f"unplaced/{stems[name]}_{counts[name]}.wav"
+            outputs.write_unplaced(lane.take, span, out / files[lane, span])
+    return files
+
+
+def _separate(
+    job: Job, timeline: Timeline, out: Path, recording: str, progress: Callable[[float], None]
+) -> dict[str, Any]:
+    talkers = separate(timeline, job)
+    files = outputs.write_talkers(talkers.blocks, len(talkers.tracks), timeline, out, recording, progress)
+    return {
+        "talkers": [
             {"file": file, "node": timeline.tracks[track].name}
             for file, track in zip(files, talkers.tracks, strict=True)
-        ]
-        result["talker_count"] = {"value": len(files), "estimated": job.talkers is None}
-    members = network.center.members.values()
-    return result | {"nodes": [_describe(member, alignment) | {"file": synced.get(member.name)} for member in members]}
-
-
-def _describe(member: Member, alignment: Alignment) -> dict[str, Any]:
-    """A node's time runs on through its takes, so a restart shows as dropped samples."""
-    pieces, steady, takes, node_s = [], [], [], 0.0
-    found = [alignment.placements.get(take, Placement()) for take in member.takes]
-    for take, placement in zip(member.takes, found, strict=True):
-        through = alignment.anchors.get(take) if placement.time_map else None
-        start_s = node_s if placement.time_map else None
-        takes.append(
-            {
-                "incarnation": take.incarnation,
-                "seconds": take.seconds,
-                "start_s": start_s,
-                "through": through and through.name,
-            }
-        )
-        if placement.time_map:
-            pieces.append(placement.time_map.shifted(node_s=node_s))
-            steady += pieces[-1:] * placement.skew_known
-            node_s += take.seconds
-    time_map = TimeMap.joined(pieces) if pieces else None
-    counted = [
-        each
-        for take, each in zip(member.takes, found, strict=True)
-        if each.time_map or take.seconds > NEGLIGIBLE_TAKE_S
-    ]
-    locked = bool(counted) and all(each.locked for each in counted)
-    state = "reference" if member.name == alignment.axis.name and locked else "locked" if locked else "unlocked"
-    confidences = [each.confidence for each in counted or found if each.confidence is not None]
-    hello = member.inboxes[-1].hello if member.inboxes else None
-    return {
-        "name": member.name,
-        "pid": hello and hello.pid,
-        "state": state if member.complete and member.inboxes[-1].take.samples else "lost",
-        "offset_s": time_map and time_map.start_s,
-        "skew_ppm": _mean_skew_ppm(steady),
-        "confidence": min(confidences, default=None),
-        "time_map": time_map and time_map.knots,
-        "rate": hello and hello.rate,
-        "microphones": hello and hello.channels,
-        "takes": takes,
+        ],
+        "talker_count": {"value": len(files), "estimated": job.talkers is None},
     }
 
 
-def _mean_skew_ppm(maps: list[TimeMap]) -> float | None:
-    seconds = [each.node_s[-1] - each.node_s[0] for each in maps]
-    return fmean([each.skew_ppm for each in maps], seconds) if maps else None
+def _convert(job: Job, result: dict[str, Any], out: Path, others: list[str]) -> dict[str, Any]:
+    synced, added = [node for node in result["nodes"] if node["file"]], dict[str, Any]()
+    files = [*(each["file"] for each in [*synced, *result["talkers"]]), *others]
+    if job.multichannel and synced:
+        conversion.write_multichannel([out / node["file"] for node in synced], out / MULTICHANNEL)
+        added["multichannel"] = {
+            "file": MULTICHANNEL,
+            "channels": [node["name"] for node in synced for _ in range(node["microphones"])],
+        }
+        files.append(MULTICHANNEL)
+    if job.bit_depth != 32:
+        added["gain"] = conversion.reduce_depth([out / file for file in files], job.bit_depth)
+    return added
 
 
 def conclude(result: dict[str, Any], network: Network, out: Path, watch: Stopwatch, pid: int) -> dict[str, Any]:
     """Adds the ledger, once the nodes have sent their last counts."""
     center = network.center
-    ledger.write_log(center.spool, out / "ledger.csv")
+    ledger.write_log(center, out / "ledger.csv")
     nodes = [node | ledger.account(center.members[node["name"]]) for node in result["nodes"]]
     return result | {
-        "status": "ok" if all(node["state"] in ("reference", "locked") for node in nodes) else "degraded",
         "nodes": nodes,
         "network_bits_per_s": ledger.network_total(nodes),
         "fusion_center": {
             "pid": pid,
             "cpu_s": {stage: watch.seconds[stage] for stage in STAGES},
             "resumed": center.resumed and bool(network.exchange),
+            "damaged_bytes": sum(center.spool.damage.values()),
         },
     }

@@ -1,5 +1,6 @@
 """The fusion center as an OS process: one thread keeps the network going while the other computes."""
 
+import math
 import os
 import signal
 import threading
@@ -13,10 +14,13 @@ from wasn.fusion_center import ledger, pipeline
 from wasn.fusion_center.live import Live
 from wasn.fusion_center.machine import Center
 from wasn.fusion_center.network import Network
+from wasn.fusion_center.snapshot import Snapshot
 from wasn.fusion_center.spool import Spool
-from wasn.protocol.child import Tell
+from wasn.protocol.child import Tell, first_interrupt
+from wasn.protocol.errors import BadInput
 from wasn.protocol.faults import FUSION_CENTER, Kill, Late, Stall, assign, only
 from wasn.protocol.keys import Key
+from wasn.protocol.messages import STANDBY_BEAT_S
 from wasn.protocol.meter import Stopwatch
 from wasn.protocol.setups import CenterSetup
 from wasn.protocol.sockets import Address, CenterSockets, listen
@@ -24,6 +28,7 @@ from wasn.protocol.sockets import Address, CenterSockets, listen
 POLL_S = 0.01
 STATUS_EVERY_S = 0.25
 FAREWELL_S = 2.0
+RESUME_WAIT_S = STANDBY_BEAT_S + 2
 
 
 class Hub(threading.Thread):
@@ -91,6 +96,10 @@ class Hub(threading.Thread):
                 self._calls.put(name)
         self.wait(condition, timeout_s)
 
+    def snapshot(self) -> Snapshot:
+        with self._changed:
+            return self._center.snapshot()
+
     def __enter__(self) -> "Hub":
         self.start()
         return self
@@ -105,14 +114,17 @@ def run_center(setup: CenterSetup, key: Key, address: Address, tell: Tell, gone:
     with listen(key, address) as sockets, Spool.for_writing(out, setup.job) as spool:
         tell({"address": str(sockets.address)})
         center, job = Center(spool), spool.job
+        if center.resumed and not setup.life:
+            center.newcomers = set()
         with Hub(center, sockets, setup.life, gone) as hub:
             pipeline.load_methods(job)
             watch.seconds["startup"] = time.process_time()
             with watch.stage("network"):
+                _check_resumption(center, hub, out, tell)
                 live = _follow_streams(center, hub, out, watch, tell)
             network = Network(center, hub.exchange)
             result = pipeline.process(
-                job, network, out, watch, lambda stage, done: tell({"stage": stage, "done": done})
+                job, hub.snapshot(), network, out, watch, lambda stage, done: tell({"stage": stage, "done": done})
             )
             center.dismissing = True
             present = [name for name, member in center.members.items() if member.inboxes and not member.silent]
@@ -122,14 +134,34 @@ def run_center(setup: CenterSetup, key: Key, address: Address, tell: Tell, gone:
         return report | ({"live": live} if job.pace == "realtime" else {})
 
 
+def _check_resumption(center: Center, hub: Hub, out: Path, tell: Tell) -> None:
+    """A recording goes on only if one of its own processes is still there. New ones alone are a new recording."""
+    if center.newcomers is None:
+        return
+    tell({"notice": f"Resuming the unfinished recording in {out}, which has {center.longest_take_s:.0f} s so far."})
+    if not hub.wait(lambda: center.newcomers is None, RESUME_WAIT_S):
+        if center.newcomers:
+            raise BadInput(f"{out} holds an earlier recording, and these nodes bring a new one; give it another --out")
+        for member in center.members.values():
+            member.silent = True
+
+
 def _follow_streams(center: Center, hub: Hub, out: Path, watch: Stopwatch, tell: Tell) -> dict[str, Any]:
     members, realtime = center.members.values(), center.job.pace == "realtime"
-    live = Live(center, out)
-    while not hub.wait(lambda: center.streams_ended, STATUS_EVERY_S):
-        if realtime:
-            with watch.stage("live"):
-                live.step()
-            tell({"nodes": [live.row(member) | ledger.account(member) for member in members]})
-        else:
-            tell({"stage": "receiving", "seconds": center.longest_take_s})
+    live, deadline = Live(center, out), math.inf
+
+    def stop() -> None:
+        center.stopping = True
+
+    with first_interrupt(stop):
+        while not hub.wait(lambda: center.streams_ended, STATUS_EVERY_S) and time.monotonic() < deadline:
+            if center.stopping and deadline == math.inf:
+                tell({"notice": "Ending the recording; Ctrl-C again to quit without results."})
+                deadline = time.monotonic() + center.job.timeout_s  # for nodes that do not know the order
+            if realtime:
+                with watch.stage("live"):
+                    live.step()
+                tell({"nodes": [live.row(member) | ledger.account(member) for member in members]})
+            else:
+                tell({"stage": "receiving", "seconds": center.longest_take_s})
     return live.summary()

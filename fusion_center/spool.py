@@ -1,19 +1,27 @@
 """The log on disk of every accepted message. Estimation, resuming and replay all read it."""
 
+import errno
 import json
+import mmap
 import os
+import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from wasn.protocol.errors import BadInput
 from wasn.protocol.job import Job
+from wasn.protocol.limits import MAX_MESSAGE_BYTES
+from wasn.protocol.messages import Message, Rejected, decode
 
 FILE_NAME = "frames.spool"
-FORMAT = 1
-RECORD = struct.Struct(">HI")  # the node's number, and the length of the message that follows
+FORMAT = 2
+HEAD = struct.Struct(">HI")  # the node's tag, and the length of the message that follows
+# By format, the tag is this times the node's number. No checksum covers it, but no flipped bit gives another's.
+TAG_STEPS = {1: 1, 2: 61}
 
 
 class Place(NamedTuple):
@@ -21,8 +29,14 @@ class Place(NamedTuple):
     size: int
 
 
+class Record(NamedTuple):
+    node: int
+    message: Message
+    place: Place
+
+
 class Spool:
-    """A line of JSON, then records. Writes are unbuffered, so they outlive a killed process."""
+    """A line of JSON, then records. It only ever grows, and unbuffered, so that it outlives a killed process."""
 
     def __init__(self, folder: Path, mode: str = "rb") -> None:
         path = folder / FILE_NAME
@@ -30,15 +44,19 @@ class Spool:
             with path.open("rb") as file:
                 line = file.readline()
             header = json.loads(line)
-            if header["format"] != FORMAT:
-                raise BadInput(f"{path} has format {header['format']}; this version of wasn reads {FORMAT}")
+            if header["format"] not in TAG_STEPS:
+                raise BadInput(f"{path} has format {header['format']}; this version of wasn reads 1 to {FORMAT}")
             self.run, self.job = bytes.fromhex(header["run"]), Job(**header["job"])
         except FileNotFoundError:
             raise BadInput(f"{folder} holds no {FILE_NAME}, so it is not a run's results folder") from None
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-            raise BadInput(f"{path} is not a spool") from None
+        except BadInput:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{path} is not a spool, or its first line is damaged") from None
         self._file = path.open(mode, buffering=0)
-        self._start = self._end = len(line)
+        self._tags = [TAG_STEPS[header["format"]] * number for number in range(len(self.job.nodes))]
+        self._start, self._end = len(line), self._file.seek(0, os.SEEK_END)
+        self.damage: dict[int, int] = {}  # the sizes of the stretches that `records` has skipped, by offset
 
     @classmethod
     def for_writing(cls, folder: Path, job: Job) -> Self:
@@ -46,11 +64,7 @@ class Spool:
         if not (path := folder / FILE_NAME).exists():
             header = {"format": FORMAT, "run": os.urandom(4).hex(), "job": asdict(job)}
             path.write_text(json.dumps(header) + "\n")
-        spool = cls(folder, "r+b")
-        spool._end = max((sum(place) for _, _, place in spool.records()), default=spool._start)
-        spool._file.truncate(spool._end)  # a torn last record was never acknowledged
-        spool._file.seek(spool._end)
-        return spool
+        return cls(folder, "a+b")
 
     def __enter__(self) -> Self:
         return self
@@ -59,20 +73,40 @@ class Spool:
         self._file.close()
 
     def append(self, node: int, data: bytes) -> Place:
-        if self._file.write(RECORD.pack(node, len(data)) + data) != RECORD.size + len(data):
-            raise OSError(f"the disk is full: cannot write {self._file.name}")
-        self._end += RECORD.size + len(data)
+        written = 0
+        with suppress(OSError):
+            written = self._file.write(HEAD.pack(self._tags[node], len(data)) + data)
+        if written != HEAD.size + len(data):
+            raise OSError(errno.ENOSPC, "the disk is full", self._file.name)
+        self._end += written
         return Place(self._end - len(data), len(data))
 
     def read(self, place: Place) -> bytes:
         return os.pread(self._file.fileno(), place.size, place.offset)
 
-    def records(self) -> Iterator[tuple[int, bytes, Place]]:
-        offset = self._start
-        while len(head := self.read(Place(offset, RECORD.size))) == RECORD.size:
-            node, size = RECORD.unpack(head)
-            place = Place(offset + RECORD.size, size)
-            if len(data := self.read(place)) < size:
-                return
-            yield node, data, place
-            offset = sum(place)
+    def records(self, after: Place | None = None) -> Iterator[Record]:
+        """Every intact record. Past damage, reading resumes at the next message whose checksum holds."""
+        offset = sum(after) if after else self._start
+        while offset < self._end:
+            if record := self._record_at(offset) or self._record_past(offset):
+                yield record
+            offset = sum(record.place) if record else self._end
+
+    def _record_at(self, offset: int) -> Record | None:
+        with suppress(struct.error, Rejected):
+            tag, size = HEAD.unpack(self.read(Place(offset, HEAD.size)))
+            if tag in self._tags and size <= MAX_MESSAGE_BYTES:
+                place = Place(offset + HEAD.size, size)
+                return Record(self._tags.index(tag), decode(self.read(place)), place)
+        return None
+
+    def _record_past(self, damaged: int) -> Record | None:
+        tags = b"|".join(re.escape(tag.to_bytes(2)) for tag in self._tags)
+        likely = re.compile(rb"(?=(?:%b)\0...[\x90-\x9f\xdc\xdd])" % tags, re.DOTALL)  # a head, then a msgpack array
+        with mmap.mmap(self._file.fileno(), self._end, access=mmap.ACCESS_READ) as content:
+            offset, record = damaged, None
+            while not record and offset < self._end:
+                offset = found.start() if (found := likely.search(content, offset + 1)) else self._end
+                record = self._record_at(offset)
+        self.damage[damaged] = offset - damaged
+        return record

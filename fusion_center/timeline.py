@@ -1,6 +1,6 @@
 """The nodes' sound on the reference's clock and rate."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,13 +18,11 @@ from wasn.protocol.tape import Tape
 class Track:
     """One node's microphones. `first` is the reference sample that is sample 0 here."""
 
-    takes: list[tuple[Take, TimeMap]]
+    takes: list[tuple[Take, TimeMap]]  # no two cover the same time
     rate: int
     first: int
-    kept: Tape = field(init=False)  # what has been resampled already
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "kept", Tape(self.channels))
+    microphones: list[int]  # the node's channels that are in use
+    kept: Tape  # all of its channels, as far as they have been resampled already
 
     @property
     def name(self) -> str:
@@ -32,17 +30,19 @@ class Track:
 
     @property
     def channels(self) -> int:
-        return self.takes[0][0].channels
+        return len(self.microphones)
 
     def read(self, start: int, stop: int) -> Array:
+        every = self.takes[0][0].channels
         if stop <= len(self.kept):
-            return self.kept.read(start, stop)
-        start, stop, rate = start + self.first, stop + self.first, self.rate
-        parts = (
-            warp(take.tape(rate).read, time_map, start, stop, rate=rate, channels=self.channels)
-            for take, time_map in self.takes
-        )
-        return sum(parts, np.zeros(1, np.float32))
+            block = self.kept.read(start, stop)
+        else:
+            start, stop, rate = start + self.first, stop + self.first, self.rate
+            parts = (
+                warp(take.tape(rate).read, own, start, stop, rate=rate, channels=every) for take, own in self.takes
+            )
+            block = sum(parts, np.zeros(1, np.float32))
+        return block if self.channels == every else block[:, self.microphones]
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,10 @@ class Timeline:
             max(each.end_s for each in placed.values()),
         )
         first, last = int(np.floor(start_s * rate + 1e-3)), int(np.ceil(end_s * rate - 1e-3))
-        names = dict.fromkeys(take.name for take in placed)
-        tracks = [Track([item for item in placed.items() if item[0].name == name], rate, first) for name in names]
+        tracks = [
+            Track([item for item in placed.items() if item[0].name == name], rate, first, [*range(count)], Tape(count))
+            for name, count in {take.name: take.channels for take in placed}.items()
+        ]
         return cls(tracks, rate, first, last - first, network)
 
     @cached_property

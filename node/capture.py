@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from wasn.dsp import Array
 from wasn.dsp.framing import excerpt, reblock, spans
 from wasn.dsp.resample import warp
 from wasn.dsp.time_map import TimeMap
-from wasn.node.sources import Source
-from wasn.protocol.errors import BadInput
+from wasn.node.sources import PcmPipe, Source
+from wasn.protocol.errors import BadInput, WasnError
 from wasn.protocol.faults import Clip, Drop, MicrophoneFault, SkewStep, faulty_clock, lives, only
 from wasn.protocol.limits import MAX_DURATION_S
 from wasn.protocol.meter import Stopwatch
@@ -42,6 +43,8 @@ class Capture:
         self.speed = 1 + 1e-6 * (clock.skew_ppm if clock else 0)
         self.rate, self.channels = source.rate, source.channels
         self._source, self._watch = source, watch
+        self.failure: WasnError | None = None  # what ended the sound before its time
+        self._most_blocks = MAX_DURATION_S + 1  # the last is for the source to say that it holds more
         self._microphone_faults = only(MicrophoneFault, faults)
         for fault in self._microphone_faults:
             if (fault.microphone or 0) > self.channels:
@@ -55,10 +58,17 @@ class Capture:
     def holds(self, samples: int) -> bool:
         return self._source.holds(self._skipped + samples)
 
+    def stop(self, captured: int) -> None:
+        """Ends the sound now: a pipe's with all that it has brought, and a file's after the `captured` samples."""
+        if isinstance(self._source, PcmPipe):
+            self._source.close()
+        else:
+            self._most_blocks = min(self._most_blocks, captured // self.rate)
+
     def blocks(self) -> Iterator[Array]:
         """One second at a time, from the moment that this process joined."""
         blocks = reblock(self._heard(), self.rate)
-        for _ in range(MAX_DURATION_S):
+        for _ in takewhile(lambda number: number < self._most_blocks, count()):
             with self._watch.stage("capture"):
                 block = next(blocks, None)
             if block is None:
@@ -67,9 +77,12 @@ class Capture:
 
     def _heard(self) -> Iterator[Array]:
         first = 0
-        for block in self._sampled(self._clock) if self._clock else self._source.blocks():
-            yield self._damaged(block, first)[max(0, self._skipped - first) :]
-            first += len(block)
+        try:
+            for block in self._sampled(self._clock) if self._clock else self._source.blocks():
+                yield self._damaged(block, first)[max(0, self._skipped - first) :]
+                first += len(block)
+        except WasnError as error:  # what was heard until now is still delivered
+            self.failure = error
 
     def _sampled(self, clock: TimeMap) -> Iterator[Array]:
         read = ForwardReader(self._source.blocks(), self.channels)

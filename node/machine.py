@@ -9,7 +9,7 @@ from wasn.node.senders import AudioSender, FeatureSender, Payload
 from wasn.node.services import STAGES, Services
 from wasn.protocol.aligners import ALIGNERS
 from wasn.protocol.codecs import CODECS
-from wasn.protocol.messages import Ack, Frame, Heartbeat, Hello, Message, Welcome
+from wasn.protocol.messages import STOP, Ack, Frame, Heartbeat, Hello, Message, Welcome
 from wasn.protocol.meter import NODE_STAGES, Stopwatch, Traffic
 
 CATCH_UP_BLOCKS = 8  # per tick, after a stall or a late welcome
@@ -33,7 +33,10 @@ class Node:
     @property
     def idle(self) -> bool:
         """Whether the fusion center has everything that there is to send, and knows so."""
-        return self.ended and not (self._outbox or self._answer) and self._acknowledged_beat >= self._news_beat
+        return self.ended and self._outbox.settled and not self._answer and self._acknowledged_beat >= self._news_beat
+
+    def stop(self) -> None:
+        self._capture.stop(self._captured)
 
     def receive(self, message: Message) -> None:
         if isinstance(message, Welcome) and message.nonce == self.hello.nonce and not self.welcome:
@@ -44,7 +47,9 @@ class Node:
             self._outbox.acknowledge(message)
             self._acknowledged_beat = max(self._acknowledged_beat, message.beat)
             self.dismissed |= message.dismissed
-            if message.request > self._taken:
+            if message.verb == STOP:
+                self.stop()
+            elif message.request > self._taken:
                 self._taken = message.request
                 self._answer = STAGES[message.verb], self._services.serve(message.verb, message.body)
 
@@ -112,7 +117,7 @@ class Node:
             floor=self._outbox.floor,
             sent=self._outbox.sent,
             captured=self._captured,
-            ended=self.ended and (all_sent or self._taken > 0),
+            ended=self.ended and not self._capture.failure and (all_sent or self._taken > 0),
             taken=self._taken,
             served=self._taken if all_sent and not self._answer else max(0, self._taken - 1),
             leaving=self.dismissed,

@@ -24,7 +24,7 @@ class Outbox:
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
         self._bytes = 0
-        self._credit_from = 0
+        self._credit_from = self._acknowledged = 0
         self.made = 0
         self.sent = 0
 
@@ -34,6 +34,11 @@ class Outbox:
     @property
     def floor(self) -> int:
         return next(iter(self._entries), self.made)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the fusion center waits for no frame. It has to hear of those that were given up, too."""
+        return self._acknowledged >= self.made
 
     @property
     def has_room(self) -> bool:
@@ -52,6 +57,7 @@ class Outbox:
 
     def acknowledge(self, ack: Ack) -> None:
         self._credit_from = max(self._credit_from, ack.received)
+        self._acknowledged = max(self._acknowledged, ack.received)
         while self._entries and self.floor < ack.received:
             self._forget_oldest()
         for sequence in ack.missing:

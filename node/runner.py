@@ -52,7 +52,7 @@ class Runner:
         self._setup, self._wire, self._life = setup, wire, lives(faults)[setup.life]
         self._watch = Stopwatch()
         self._watch.seconds["startup"] = startup_s
-        capture = Capture(setup, source, self._watch)
+        self._capture = capture = Capture(setup, source, self._watch)
         self.node, self._speed = Node(capture, self._watch), capture.speed
         self._up, self._down = (Link(faults, f"{setup.seed}/{setup.name}/{setup.life}/{way}") for way in ("up", "down"))
         self._stalls = [stall for stall in only(Stall, faults) if stall.at >= self._life.start_s]
@@ -80,6 +80,8 @@ class Runner:
                 if not self._deliver() or self._now_s - self._heard_s > self._setup.patience_s:
                     return Stop.GAVE_UP
                 if ticked and self.node.idle and not self.node.dismissed:
+                    if self._capture.failure:
+                        raise self._capture.failure
                     return Stop.IDLE
             self._wire.send(encode(self.node.heartbeat()), control=False)  # the final counts
             return Stop.DISMISSED

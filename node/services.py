@@ -8,6 +8,7 @@ import msgpack
 import numpy as np
 
 from wasn.dsp import Array
+from wasn.dsp.copies import distinct_channels
 from wasn.dsp.framing import convert_rate, spans
 from wasn.dsp.line_mixture import LineMixture, directions
 from wasn.dsp.resample import warp
@@ -82,7 +83,7 @@ class Services:
             blocks = convert_rate(self._capture.blocks(), self._capture.rate, rate, channels=channels)
             self._tapes[rate] = Tape.of(blocks, channels)
         signal = warp(self._tapes[rate].read, TimeMap.from_knots(knots), start, stop, rate=rate, channels=channels)
-        return stft(signal, 2 * hop, hop)
+        return stft(signal[:, distinct_channels(signal, rate) or [0]], 2 * hop, hop)
 
 
 def _as_16_bit(signal: Array) -> Array:

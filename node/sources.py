@@ -4,16 +4,17 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
 from typing import Protocol
 
 import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.framing import as_float
-from wasn.protocol.limits import check_format
+from wasn.protocol.errors import WasnError
+from wasn.protocol.limits import MAX_DURATION_S, check_format
 from wasn.protocol.messages import TICK_S
 from wasn.protocol.setups import STDIN, NodeSetup
-from wasn.protocol.tape import Tape
 from wasn.storage.audio_files import AudioFile
 
 
@@ -36,32 +37,53 @@ class PcmPipe:
         check_format("standard input", rate, channels)
         self.rate, self.channels = rate, channels
         self._type = np.dtype(sample_type)
-        self._tape = Tape(channels, dtype=self._type)
+        self._row_bytes = channels * self._type.itemsize
+        self._file = TemporaryFile(buffering=0)  # noqa: SIM115 - needed until the node exits
+        self._bytes = 0
         self._closed = False
+        self._failure = ""
         self._grown = threading.Condition()
         threading.Thread(target=self._drain, args=[descriptor], daemon=True).start()
 
     def _drain(self, descriptor: int) -> None:
-        held, row = b"", self.channels * self._type.itemsize
-        while not self._closed:
-            chunk = os.read(descriptor, 1 << 16)
-            held += chunk
-            whole = len(held) - len(held) % row
-            with self._grown:
-                self._tape.append(np.frombuffer(held[:whole], self._type).reshape(-1, self.channels))
-                self._closed, held = not chunk, held[whole:]
-                self._grown.notify_all()
+        most = MAX_DURATION_S * self.rate * self._row_bytes
+        try:
+            while not self._failure and (chunk := os.read(descriptor, 1 << 16)):
+                with self._grown:
+                    if self._closed:
+                        return
+                    if len(chunk) > most - self._bytes:
+                        chunk, self._failure = (
+                            chunk[: most - self._bytes],
+                            f"the limit is {MAX_DURATION_S / 3600:g} hours",
+                        )
+                    while chunk:
+                        written = self._file.write(chunk)
+                        self._bytes, chunk = self._bytes + written, chunk[written:]
+                    self._grown.notify_all()
+        except OSError as error:
+            self._failure = f"cannot keep it in {gettempdir()} ({error.strerror})"
+        self.close()
+
+    def close(self) -> None:
+        """Ends the sound with what has been read so far."""
+        with self._grown:
+            self._closed = True
+            self._grown.notify_all()
 
     def holds(self, samples: int, timeout_s: float | None = TICK_S) -> bool:
         """Waits a tick at most, so that a node whose recorder pauses still sends heartbeats."""
         with self._grown:
-            return self._grown.wait_for(lambda: self._closed or len(self._tape) >= samples, timeout_s)
+            return self._grown.wait_for(lambda: self._closed or self._bytes >= samples * self._row_bytes, timeout_s)
 
     def blocks(self) -> Iterator[Array]:
-        start = 0
-        while self.holds(start + self.rate, None) and (stop := min(len(self._tape), start + self.rate)) > start:
-            yield np.nan_to_num(as_float(self._tape.read(start, stop)), posinf=0, neginf=0)
+        start, row = 0, self._row_bytes
+        while self.holds(start + self.rate, None) and (stop := min(self._bytes // row, start + self.rate)) > start:
+            samples = np.frombuffer(os.pread(self._file.fileno(), (stop - start) * row, start * row), self._type)
+            yield np.nan_to_num(as_float(samples.reshape(-1, self.channels)), posinf=0, neginf=0)
             start = stop
+        if self._failure:
+            raise WasnError(f"the sound was cut off after {start / self.rate:.1f} s: {self._failure}")
 
 
 def open_source(setup: NodeSetup) -> Source:

@@ -29,7 +29,7 @@ class Block(NamedTuple):
     data: bytes
 
 
-def feature_rate(rate: int) -> int:
+def feature_rate(rate: float) -> int:
     return 16000 if rate >= 16000 else 8000
 
 

@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from wasn.protocol.errors import WasnError
+from wasn.protocol.errors import FORESEEN, describe
 from wasn.protocol.plugins import load_plugins
 from wasn.protocol.setups import Launch
 
@@ -38,15 +39,23 @@ def launched(on_line: Callable[[str], None] = lambda _: None) -> Iterator[tuple[
         load_plugins(launch.plugins)
         yield launch, tell
     except Exception as error:
-        tell({"error": str(error)} if isinstance(error, WasnError) else {"crash": describe_crash(error)})
+        tell({"error" if isinstance(error, FORESEEN) else "crash": describe(error)})
         status = getattr(error, "exit_status", 1)
     sys.stdout.flush()
     os._exit(status)  # the reading thread would hold up a normal exit
 
 
-def describe_crash(error: BaseException) -> str:
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    place = f" ({trace.tb_frame.f_code.co_filename}:{trace.tb_lineno})" if trace else ""
-    return f"{type(error).__name__}: {error}{place}"
+@contextmanager
+def first_interrupt(action: Callable[[], None]) -> Iterator[None]:
+    """The first Ctrl-C calls `action`, and the next one interrupts as usual."""
+
+    def handle(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        action()
+
+    usual = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, usual if usual is signal.SIG_IGN else handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)

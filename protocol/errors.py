@@ -16,6 +16,23 @@ class BadInput(WasnError, ValueError):
     exit_status = 2
 
 
+FORESEEN = (WasnError, OSError, MemoryError)
+
+
+def describe(error: BaseException) -> str:
+    """One line. For a crash, which may be a plug-in's, it names the place."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    text = " ".join(str(error).splitlines())
+    if isinstance(error, FORESEEN):
+        return text or "out of memory"
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" ({trace.tb_frame.f_code.co_filename}:{trace.tb_lineno})" if trace else ""
+    return f"{type(error).__name__}: {text}{place}"
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> BadInput:
     known = list(known)
     if close := get_close_matches(name.lower(), known, n=1):

@@ -7,6 +7,7 @@ import soxr
 
 from wasn.dsp import Array
 from wasn.protocol.aligners import Aligner, Block, feature_rate
+from wasn.protocol.errors import WasnError
 
 DEAD_POWER_RATIO = 100
 
@@ -14,7 +15,7 @@ DEAD_POWER_RATIO = 100
 class Listener:
     """One microphone of a node at the feature rate: the first, until another is far louder."""
 
-    def __init__(self, rate: int, new_rate: int) -> None:
+    def __init__(self, rate: float, new_rate: int) -> None:
         self._channel = 0
         self._resampler = soxr.ResampleStream(rate, new_rate, 1) if rate != new_rate else None
 
@@ -26,9 +27,13 @@ class Listener:
         samples = np.ascontiguousarray(block[:, self._channel])
         return self._resampler.resample_chunk(samples, last=last) if self._resampler else samples
 
+    def rest(self) -> Array:
+        """What the resampler still holds when the sound has ended."""
+        return self.hear(np.zeros((0, self._channel + 1), np.float32), last=True)
+
 
 class FeatureEncoder:
-    def __init__(self, method: Aligner, rate: int, at_rate: int | None = None) -> None:
+    def __init__(self, method: Aligner, rate: float, at_rate: int | None = None) -> None:
         self._method, self._rate = method, at_rate or feature_rate(rate)
         self._listener = Listener(rate, self._rate)
         self._held = np.zeros(0, np.float32)
@@ -42,7 +47,10 @@ class FeatureEncoder:
         blocks = []
         while len(held) >= (1 if last else size) + lookahead:
             samples = held[: size + lookahead]
-            blocks.append(Block(self._first, len(samples) - lookahead, self._method.encode(samples, self._rate)))
+            data = self._method.encode(samples, self._rate)
+            if not isinstance(data, bytes | bytearray | memoryview):
+                raise WasnError(f"the encode of {self._method.name} returned {type(data).__name__}, not bytes")
+            blocks.append(Block(self._first, len(samples) - lookahead, bytes(data)))
             held, self._first = held[size:], self._first + size
         self._held = held
         return blocks

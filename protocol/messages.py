@@ -13,6 +13,8 @@ from wasn.protocol.meter import NODE_STAGES, Channel
 VERSION = 1
 CREDIT = 64  # frames that may be sent beyond the first unacknowledged one
 TICK_S = 1.0
+STANDBY_BEAT_S = 5.0
+STOP = "stop"  # as the verb of an Ack with no request: end the sound now
 
 
 @dataclass(frozen=True)

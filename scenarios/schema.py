@@ -135,6 +135,7 @@ class Methods(Table):
     codec: Spec = "flac"
     count_talkers: bool = True  # false tells the separator how many there are, as the papers do
     max_offset_s: float | None = Field(default=None, gt=0)
+    fallback: bool = True
     render_at: RenderAt = "nearest"
     delivery: Delivery = "reliable"
 

@@ -1,5 +1,6 @@
 """The true timing of a scene, and how far a report is from it."""
 
+import copy
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ from wasn.scenarios.scene import Scene
 
 STEP_S = 0.05
 AROUND_DROP_S = 0.5
+SAME_DROP_S = 2.0
 # Leaving a node where it is costs nothing if its clock happens to be right, so giving up costs at least this.
 UNPLACED_OFFSET_S = 0.1
 UNPLACED_SKEW_PPM = 100
@@ -63,6 +65,22 @@ class Truth:
             faulty_clock(own, clock.node_s[-1]).then(clock) for own, clock in zip(faults, scene.clocks, strict=True)
         ]
         self._lives = [lives(own) for own in faults]
+        self._opened_s: list[float] = []
+
+    def with_gaps_of(self, axis: dict[str, Any]) -> "Truth":
+        """For a report's timeline, which has room for those drops of its axis that the axis's own map shows."""
+        truth, time_map = copy.copy(self), TimeMap.from_knots(axis["time_map"])
+        truth._opened_s = [piece.node_s[0] for piece in time_map.pieces()[1:]]
+        return truth
+
+    def timeline(self, axis: tuple[int, int]) -> TimeMap:
+        """From the timeline's seconds to true seconds."""
+        clock, killed_s = self.clock(*axis), self._lives[axis[0]][axis[1]].killed_s
+        gaps_s = np.where(np.diff(clock.node_s) > 0, 0, np.diff(clock.reference_s))
+        found = np.abs(clock.node_s[1:, None] - self._opened_s).min(axis=1, initial=np.inf) < SAME_DROP_S
+        too_late = self._clocks[axis[0]].node_s[1:] > killed_s
+        opened_s = np.r_[0, np.cumsum(gaps_s * (clock.node_s[1:] > 0) * (found | too_late))]
+        return TimeMap(clock.node_s + opened_s, clock.reference_s)
 
     def clock(self, node: int, life: int = 0) -> TimeMap:
         """From a process's seconds to true seconds."""
@@ -71,7 +89,7 @@ class Truth:
     def time_map(self, node: int, life: int = 0, axis: tuple[int, int] = (0, 0), *, with_delay: bool = True) -> TimeMap:
         delays_s = self.scene.acoustics.delays_s[:, self.scene.first_microphones].mean(axis=0)
         extra_s = delays_s[axis[0]] - delays_s[node] if with_delay else 0.0  # thesis eq. 4.10
-        return self.clock(node, life).shifted(reference_s=extra_s).then(self.clock(*axis).inverse())
+        return self.clock(node, life).shifted(reference_s=extra_s).then(self.timeline(axis).inverse())
 
     def all_maps(self, *, with_delay: bool) -> list[list[TimeMap]]:
         return [

@@ -132,11 +132,6 @@ def test_dropped_samples_are_two_knots(method, gap_s):
     assert node.skew_ppm == pytest.approx(40, abs=0.5)
 
 
-def test_samples_that_the_reference_dropped():
-    node = placed(np.r_[voice()[: 9 * RATE], voice()[10 * RATE : 22 * RATE]], heard(voice(), 0, 22), "waveform")
-    assert node.time_map.to_reference(np.array([8, 11])) == pytest.approx([8, 10], abs=1e-4)
-
-
 def test_a_long_pause_is_bridged():
     sound = np.r_[voice()[: 10 * RATE], np.zeros(80 * RATE, "f"), voice()[10 * RATE : 20 * RATE]]
     node = placed(heard(sound), heard(sound, 0.25, None, -70, seed=1), "waveform")

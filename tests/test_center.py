@@ -57,11 +57,14 @@ def test_a_senseless_node_cannot_harm_the_run(tmp_path, seed):
         center.receive("good", encode(Heartbeat(run, 0, 1, 0, 2, 2 * RATE, True, 0, 0, False, [0] * 8, [0.0] * 7)), 0)
         network, watch = Network(center, None), Stopwatch()
         report = pipeline.conclude(
-            pipeline.process(job, network, tmp_path, watch, lambda *_: None), network, tmp_path, watch, 1
+            pipeline.process(job, center.snapshot(), network, tmp_path, watch, lambda *_: None),
+            network,
+            tmp_path,
+            watch,
+            1,
         )
         good, bad = report["nodes"]
         assert good["state"] == "reference" and good["rejected"] == {} and bad["rejected"]
         assert bad["state"] != "locked" and bad["seconds"] < 2000
-        assert [take.samples for take in Center(spool).members["bad"].takes] == [
-            take.samples for take in center.members["bad"].takes
-        ]
+        restored, kept = (each.snapshot()[1].takes for each in (Center(spool), center))
+        assert [take.samples for take in restored] == [take.samples for take in kept]

@@ -42,7 +42,8 @@ def test_an_unlocked_node_gives_status_3(tmp_path, files):
         ("align a.wav missing.wav", "missing.wav: no such file"),
         ("align a.wav notes.wav", "notes.wav: cannot be read as audio"),
         ("align a.wav empty.wav", "empty.wav"),
-        ("align a.wav .", "not a regular file"),
+        ("align a.wav /dev/null", "not a regular file"),
+        ("align a.wav hollow", "holds no recordings"),
         ("sync a.wav a.wav --align wavform", "did you mean 'waveform'"),
         ("sync a.wav a.wav --align oracle", "only on a scenario"),
         ("sync a.wav a.wav --fault kill:node=z", "unknown node"),
@@ -50,7 +51,9 @@ def test_an_unlocked_node_gives_status_3(tmp_path, files):
         ("align a.wav a.wav --patience inf", "at most"),
         ("align a.wav a.wav --fault dead:microphone=5", "no microphone 5"),
         ("separate a.wav --talkers 0", "between 1 and 8"),
-        ("separate a.wav a.wav --separator geometry --talkers 2", "one pair of microphones"),
+        ("separate a.wav b.wav --separator geometry --talkers 2", "one pair of microphones"),
+        ("sync a.wav b.wav --bit-depth 8", "16, 24, or 32"),
+        ("sync a.wav b.wav --timeline first", "unknown timeline"),
         ("run halll", "did you mean 'hall'"),
         ("run typo.toml", "did you mean 'talkers.count'"),
         ("run notes.wav", "not valid TOML"),
@@ -68,6 +71,8 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path, files, words, cause):
     shutil.copy(files[0], tmp_path)
     (tmp_path / "notes.wav").write_text("Not audio at all.")
     (tmp_path / "empty.wav").touch()
+    (tmp_path / "hollow").mkdir()
+    shutil.copy(files[1], tmp_path)
     (tmp_path / "typo.toml").write_text("[talkers]\ncuont = 2")
     before = {path for path in tmp_path.rglob("*") if path.is_file()}
     done = command(*words.split(), cwd=tmp_path)

@@ -233,6 +233,7 @@ def test_strangers_can_neither_send_nor_receive(hosts, files):
 
 def test_bad_frames_are_counted_against_their_sender_and_do_no_harm(hosts, files):
     center = hosts.center()
+    eventually(hosts.spooled)
     with connect(Key.load(hosts.folder / "b.key", for_center=False), Address("127.0.0.1", hosts.port)) as rogue:
         rogue.send(encode(Hello(b"nonce", 1, 16000, 2)), control=True)
         run = decode(rogue.receive(30)).run

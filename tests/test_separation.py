@@ -1,18 +1,21 @@
 import json
 
+import av
 import numpy as np
 import pytest
 import soundfile
 import soxr
-from support import RATE, simulate, voice
+from support import RATE, error_db, simulate, voice
 
 import wasn
+from wasn.dsp.copies import distinct_channels
 from wasn.dsp.stft import stft
 from wasn.fusion_center.outputs import speaking_turns
 from wasn.fusion_center.separators.distributed_em import fuse
 from wasn.fusion_center.separators.mixing_matrix import by_bin, by_delay, unmixing
 from wasn.fusion_center.separators.permutation import align_classes, reordered
 from wasn.protocol.separators import SEPARATORS
+from wasn.storage.audio_files import AudioFile
 
 ANECHOIC = {"room.reflection": 0, "noise.snr_db": 50, "room.size_m": [16, 16, 3], "nodes.positions_m": [[0.2, 8, 1.5]]}
 ANECHOIC["talkers.positions_m"] = [[3, 5, 1.5], [3, 10, 1.5]]
@@ -40,28 +43,79 @@ def test_auto_takes_any_array(changes, least_db):
     assert simulate(changes=changes, talkers=3).scores["sdr_improvement_db"] > least_db
 
 
-@pytest.mark.parametrize(
-    "flaw", ["dead", "duplicated", "clipped", "band-limited", "gaps", "silence", "short", "tiny", "mono"]
-)
+@pytest.mark.parametrize("flaw", ["dead", "clipped", "band-limited", "gaps", "short"])
 def test_auto_survives_flawed_input(files, flaw):
     sound = soundfile.read(files[0], dtype="float32")[0][: 4 * RATE]
-    first = sound[:, 0]
     sound = {
-        "dead": np.c_[0 * first, sound],
-        "duplicated": np.c_[first, first, first],
-        "clipped": np.sign(sound),
+        "dead": np.c_[0 * sound[:, 0], sound],
+        "clipped": np.clip(20 * sound, -1, 1),
         "band-limited": soxr.resample(soxr.resample(sound, RATE, 2000), 2000, RATE),
         "gaps": sound * (np.arange(4 * RATE)[:, None] // [3000, 7000] % 2),
-        "silence": 0 * sound,
-        "short": sound[:2000],
-        "tiny": sound[:5],
-        "mono": first,
+        "short": sound[: RATE // 2],
     }[flaw]
     for talkers in (2, None):
-        found = wasn.separate([sound], rate=RATE, talkers=talkers).talkers
-        assert len(found) == (talkers or len(found)) and all(len(talker) == len(sound) for talker in found)
-        assert np.abs(found).max() <= 10 * np.abs(sound).max()  # also false for NaN
-        assert flaw == "silence" or np.abs(found).max() > 0
+        found = np.array(wasn.separate([sound], rate=RATE, talkers=talkers).talkers)
+        assert found.shape[1] == len(sound) and len(found) in ([2] if talkers else range(1, 5))
+        assert 0.2 < np.linalg.norm(found.sum(axis=0)) / np.linalg.norm(sound[:, -2]) < 1.5  # also false for NaN
+
+
+@pytest.mark.parametrize("separator", ["auto", "auxiva", "global-em", "distributed-em"])
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [("mono", "two microphones"), ("copies", "copies"), ("silence", "silence"), ("hiss", "steady"), ("tiny", "short")],
+)
+def test_what_cannot_be_separated_is_refused(separator, flaw, cause):
+    sound = voice()[: 3 * RATE]
+    sound = {
+        "mono": sound,
+        "copies": np.c_[sound, -0.5 * sound, 0 * sound],
+        "silence": np.zeros((3 * RATE, 2)),
+        "hiss": np.random.default_rng(0).normal(0, 1e-3, (3 * RATE, 2)),
+        "tiny": np.c_[sound, sound[::-1]][:2000],
+    }[flaw]
+    with pytest.raises(wasn.BadInput, match=cause):
+        wasn.separate([sound], rate=RATE, talkers=3, separator=separator)
+
+
+def test_when_faults_leave_one_microphone_nothing_is_separated_and_nothing_gained():
+    result = simulate("hall", faults=["partition"])
+    assert (result.status, result.talkers, list(result.synced)) == ("degraded", [], ["a"])
+    assert result.scores["sdr_improvement_db"] == 0 and "only one" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [[[1, 1, 0], [0, 0, 1]], [[1, 0, -0.25, 0], [0, 1, 0, 0.5]], [[1, 0, 0.5], [0, 1, 0.5]]],
+    ids=["copy", "scaled", "sum"],
+)
+def test_channels_that_repeat_others_change_nothing(files, mix):
+    pairs = [soundfile.read(file, 5 * RATE, dtype="float32")[0] for file in files[:2]]
+    plain, repeated = (wasn.separate(each, rate=RATE).talkers for each in (pairs, [pair @ mix for pair in pairs]))
+    assert np.shape(repeated) == np.shape(plain) and error_db(np.array(repeated), np.array(plain)) < -50
+
+
+@pytest.mark.parametrize("gains", [(1, 1), (1, 0.5)])
+@pytest.mark.parametrize(("codec", "kbps"), [("aac", 64), ("aac", 128), ("libmp3lame", 64)])
+def test_a_coded_copy_is_no_microphone_but_a_close_one_is(tmp_path, codec, kbps, gains):
+    def coded(sound):
+        with av.open(str(path := tmp_path / "coded.mka"), "w") as container:
+            stream = container.add_stream(codec, 44100, layout="stereo", bit_rate=1000 * kbps)
+            frame = av.AudioFrame.from_ndarray(
+                soxr.resample(sound, RATE, 44100).astype("f").reshape(1, -1), "flt", "stereo"
+            )
+            frame.sample_rate, frame.pts = 44100, 0
+            container.mux(stream.encode(frame) + stream.encode())
+        return np.concatenate(list(AudioFile.open(path).blocks()))
+
+    pair = delayed_pair((-0.6, 0.4))  # 13 mm apart
+    assert distinct_channels(coded(pair[:, :1] * gains), 44100) == [0]
+    assert distinct_channels(coded(pair * gains), 44100) == [0, 1]
+
+
+def test_the_rttm_names_its_recording(files):
+    result = wasn.separate({"team call": soundfile.read(files[0], 4 * RATE)}, talkers=2)
+    lines = [line.split() for line in (result.folder / "talkers.rttm").read_text().splitlines()]
+    assert {(line[1], len(line)) for line in lines} == {("team_call", 10)}
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 
 from wasn.drivers import Driver, OnEvent, Plan, Report, drive
 from wasn.protocol.errors import BadInput, unknown
-from wasn.protocol.job import Delivery, Job, Pace, RenderAt, Task
+from wasn.protocol.job import BitDepth, Delivery, Job, Pace, RenderAt, Task, TimelineKind
 from wasn.protocol.plugins import read_plugins
 from wasn.protocol.settings import plain
 from wasn.recordings import Recordings, as_sources
@@ -28,6 +28,11 @@ class Options(TypedDict, total=False):
     talkers: int | None
     max_offset: float | None
     render_at: RenderAt | None
+    fallback: bool | None
+    timeline: TimelineKind | None
+    output_rate: int | None
+    bit_depth: BitDepth | None
+    multichannel: bool | None
     faults: Sequence[str] | None
     delivery: Delivery | None
     pace: Pace | None
@@ -39,6 +44,8 @@ class Options(TypedDict, total=False):
     on_event: OnEvent | None
 
 
+REPLAY_OPTIONS = {"align", "separator", "talkers", "max_offset", "render_at", "plugins"}
+REPLAY_OPTIONS |= {"timeline", "output_rate", "bit_depth", "multichannel"}
 JOB_FIELDS = {"max_offset": "max_offset_s", "timeout": "timeout_s", "patience": "patience_s"}
 
 
@@ -68,12 +75,12 @@ def align(recordings: Recordings, *, rate: int | None = None, **options: Unpack[
 
 
 def sync(recordings: Recordings, *, rate: int | None = None, **options: Unpack[Options]) -> Result:
-    """Every recording on the first one's clock and rate."""
+    """Every recording on the first one's clock."""
     return _on_recordings("sync", recordings, rate, Request(options))
 
 
 def separate(recordings: Recordings, *, rate: int | None = None, **options: Unpack[Options]) -> Result:
-    """One signal for each talker, on the first recording's clock and rate."""
+    """One signal for each talker, on the first recording's clock."""
     return _on_recordings("separate", recordings, rate, Request(options))
 
 
@@ -130,7 +137,7 @@ def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unp
     from wasn.protocol.meter import Stopwatch
 
     request, source = Request(options), run.folder if isinstance(run, Result) else Path(run)
-    for key in request.given.keys() - {"align", "separator", "talkers", "max_offset", "render_at", "plugins"}:
+    for key in request.given.keys() - REPLAY_OPTIONS:
         raise BadInput(f"a replay cannot change {key}: the frames have been sent already")
     settings = Result(source).report["settings"] if (source / "report.json").exists() else {}
     with Spool(source) as spool:
@@ -150,7 +157,12 @@ def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unp
             network, watch = Network(center, None), Stopwatch()
             pipeline.load_methods(job)
             result = pipeline.process(
-                job, network, folder, watch, lambda name, done: request.on_event({"stage": name, "done": done})
+                job,
+                center.snapshot(),
+                network,
+                folder,
+                watch,
+                lambda name, done: request.on_event({"stage": name, "done": done}),
             )
             report = pipeline.conclude(result, network, folder, watch, os.getpid())
             request.given["task"] = task
@@ -165,7 +177,7 @@ def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unp
 
 def _require_frames(job: Job, kept: Job) -> None:
     has_audio = kept.mixtures_needed or kept.aligner.needs == "audio"
-    has_features = job.align == kept.align and job.aligner.needs == "features" and not job.aligner.at_node
+    has_features = job.aligner == kept.aligner and job.aligner.needs == "features" and not job.aligner.at_node
     if job.task == "separate" and not job.separation.needs_audio:
         raise BadInput(f"{job.separation.name} runs inside the nodes, so it cannot be replayed")
     if not has_audio and job.mixtures_needed:

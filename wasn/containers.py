@@ -47,7 +47,7 @@ def _prepare_folders() -> Path:
     user, group = owner.st_uid or SERVICE_USER, owner.st_gid or SERVICE_USER
     if RESULTS.stat().st_uid == 0:  # Docker made it
         os.chown(RESULTS, owner.st_uid, owner.st_gid)
-    (out := fresh_folder("compose", RESULTS)).mkdir()
+    out = fresh_folder("compose", RESULTS)
     os.chown(out, user, group)
     for volume in (CENTER, NODES):
         for entry in volume.iterdir():

@@ -1,15 +1,17 @@
 """The single roles, for real hosts and containers."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.errors import FORESEEN, BadInput, WasnError, describe, unknown
 from wasn.protocol.faults import FUSION_CENTER, assign
 from wasn.protocol.job import PATIENCE_S, Job, Task
 from wasn.protocol.keys import Key, distinct, file_names, make_keys
 from wasn.protocol.limits import MAX_NODES
+from wasn.protocol.messages import Frame
 from wasn.protocol.plugins import Plugins, load_plugins
 from wasn.protocol.setups import STDIN, CenterSetup, NodeSetup
 from wasn.protocol.sockets import Address
@@ -74,26 +76,36 @@ def serve_node(
 
 def serve_center(task: Task, key_file: Path, bind: str, options: Mapping[str, Any]) -> "Result":
     """Waits for the key file's nodes and does the job. A folder left by a killed fusion center is resumed."""
-    from contextlib import nullcontext
-
     from wasn.api import Request
     from wasn.fusion_center.process import run_center
     from wasn.fusion_center.spool import FILE_NAME, Spool
-    from wasn.results import results_folder
+    from wasn.results import claimed, results_folder
 
     key, address, request = Key.load(key_file, for_center=True), Address.parse(bind), Request(options)
     job, out = Job(task, list(key.peers), **request.job).resolved(request.plugins), Path(request.out)
+
+    def holds_sound() -> bool:
+        with Spool(out) as spool:
+            return any(isinstance(record.message, Frame) for record in spool.records())
+
     resuming = (out / FILE_NAME).exists() and not (out / "report.json").exists()
     if resuming:
         with Spool(out) as spool:
-            if spool.job != job:
+            if spool.job.resolved(request.plugins) != job:
                 raise BadInput(
                     f"{out} holds an unfinished run with other settings; repeat those, or choose a new folder"
                 )
-    with nullcontext(out) if resuming else results_folder(out, only_copy=True) as folder:
+    with claimed(out) if resuming else results_folder(out, only_copy=True) as folder:
         try:
             report = run_center(CenterSetup(job, str(folder)), key, address, request.on_event, SimpleQueue())
-        except BadInput as error:
-            raise BadInput(f"{error}; the sound is kept, so try: wasn replay {folder}") from None
+        except (*FORESEEN, KeyboardInterrupt) as error:
+            if not (folder / FILE_NAME).exists():
+                raise
+            if not holds_sound():
+                (folder / FILE_NAME).unlink()
+                raise
+            cause = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
+            kind = BadInput if isinstance(error, BadInput) else WasnError
+            raise kind(f"{cause}; the sound is kept, so try: {shlex.join(['wasn', 'replay', str(folder)])}") from None
         request.given |= {"key": key_file, "bind": bind}
         return request.result(report, job, folder, ["fusion-center", task])

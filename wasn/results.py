@@ -1,12 +1,15 @@
 """A run's results folder, and the object that the Python API returns for it."""
 
+import atexit
+import fcntl
 import json
+import os
 import shutil
 import tempfile
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from itertools import count
 from pathlib import Path
@@ -16,17 +19,42 @@ import soundfile
 
 from wasn.dsp import Array
 from wasn.dsp.time_map import TimeMap
-from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.errors import BadInput, WasnError, describe, unknown
 
 SCHEMA = 1
 
 
 def fresh_folder(task: str, parent: Path = Path("results")) -> Path:
-    """A name under `parent` that is not taken."""
+    """A new folder under `parent`, which no other run gets. If it stays empty, it goes when this process ends."""
     stem = f"{task}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return next(
-        path for number in count(1) if not (path := parent / (f"{stem}-{number}" if number > 1 else stem)).exists()
-    )
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in count(1):
+        with suppress(FileExistsError):
+            (folder := parent / (f"{stem}-{number}" if number > 1 else stem)).mkdir()
+            break
+    atexit.register(_remove_if_empty, folder.absolute())
+    return folder
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """Keeps other runs out of a folder for as long as this one works in it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"another run is writing to {folder}; choose a new folder") from None
+        except OSError:  # some network file systems cannot lock a folder
+            pass
+        yield folder
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -34,21 +62,24 @@ def results_folder(out: Path | str | None, *, only_copy: bool = False) -> Iterat
     """A new or empty folder. A failure leaves what was received, unless it was bad input and that exists elsewhere."""
     folder = Path(tempfile.mkdtemp(prefix="wasn-")) if out is None else Path(out)
     existed = folder.exists() and out is not None
-    if existed and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(f"{folder} is not an empty folder; choose a new one, so that nothing is overwritten")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(f"cannot create {folder}: {error.strerror}") from None
-    try:
-        yield folder
-    except BaseException as error:
-        if out is None or (isinstance(error, BadInput) and not only_copy):
-            for entry in folder.iterdir():
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        if not existed and not any(folder.iterdir()):
-            folder.rmdir()
-        raise
+    with claimed(folder):
+        if any(folder.iterdir()):
+            raise BadInput(f"{folder} is not an empty folder; choose a new one, so that nothing is overwritten")
+        try:
+            yield folder
+        except BaseException as error:
+            if out is None or (isinstance(error, BadInput) and not only_copy):
+                for entry in folder.iterdir():
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if not existed:
+                _remove_if_empty(folder)
+            if isinstance(error, OSError):
+                raise WasnError(describe(error)) from error
+            raise
 
 
 @dataclass(frozen=True)
@@ -58,6 +89,7 @@ class NodeResult:
     offset_s: float | None
     skew_ppm: float | None
     confidence: float | None
+    matched_share: float | None
     time_map: TimeMap | None
     bits_per_s: dict[str, dict[str, float]]
     cpu_percent: float | None
@@ -87,6 +119,10 @@ class Result:
         return self.report["status"]
 
     @property
+    def notes(self) -> list[str]:
+        return self.report.get("notes", [])
+
+    @property
     def rate(self) -> int:
         return self.report["rate"]
 
@@ -105,7 +141,7 @@ class Result:
             entry | {"time_map": entry["time_map"] and TimeMap.from_knots(entry["time_map"])}
             for entry in self.report["nodes"]
         )
-        return [NodeResult(**{spec.name: entry[spec.name] for spec in fields(NodeResult)}) for entry in entries]
+        return [NodeResult(**{spec.name: entry.get(spec.name) for spec in fields(NodeResult)}) for entry in entries]
 
     def node(self, name: str) -> NodeResult:
         nodes = {node.name: node for node in self.nodes}

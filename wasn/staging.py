@@ -14,6 +14,7 @@ from wasn.drivers import Plan, Report
 from wasn.dsp import Array
 from wasn.dsp.framing import excerpt
 from wasn.dsp.time_map import TimeMap
+from wasn.protocol.errors import BadInput
 from wasn.protocol.faults import assign
 from wasn.protocol.job import Job
 from wasn.protocol.keys import distinct
@@ -23,6 +24,7 @@ from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Methods, Scenario
 from wasn.scenarios.scoring import Output, mean_scores, score_separation
 from wasn.scenarios.truth import Truth
+from wasn.storage.wav import open_wav
 
 
 def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
@@ -35,6 +37,7 @@ def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
         codec=methods.codec,
         talkers=None if methods.count_talkers else scenario.talkers.count,
         max_offset_s=methods.max_offset_s,
+        fallback=methods.fallback,
         render_at=methods.render_at,
         delivery=methods.delivery,
         faults=scenario.faults,
@@ -70,6 +73,8 @@ def _read_wav(path: Path, first: int, start: int, stop: int) -> Array:
 
 class Stage:
     def __init__(self, scenario: Scenario, materials: Materials, job: Job) -> None:
+        if job.output_rate not in (None, scenario.rate):
+            raise BadInput("a simulation is scored at its own rate; set the scenario's `rate` instead")
         self.scene, faults = Scene(scenario, materials), assign(job.faults, job.nodes)
         self.truth = Truth(self.scene, [faults[name] for name in job.nodes])
         if job.aligner.needs == "truth":
@@ -83,23 +88,23 @@ class Stage:
         """Writes the sound at each node's microphones, in true time. The nodes apply their own clocks."""
         scene, paths = self.scene, [folder / f"{number}.wav" for number in range(len(self.job.nodes))]
         with ExitStack() as stack:
-            files = [
-                stack.enter_context(soundfile.SoundFile(path, "w", scene.rate, channels, "FLOAT", format="RF64"))
+            writers = [
+                stack.enter_context(open_wav(path, scene.rate, channels, scene.samples))
                 for path, channels in zip(paths, scene.scenario.microphones, strict=True)
             ]
             for block in scene.sound():
-                for file, part in zip(files, np.split(block, scene.first_microphones[1:], axis=1), strict=True):
-                    file.write(part)
+                for write, part in zip(writers, np.split(block, scene.first_microphones[1:], axis=1), strict=True):
+                    write(part)
         return Plan(self.job, paths, scene.clocks, plugins)
 
     def score(self, report: Report, out: Path, *, stoi: bool = True) -> Report:
         names, geometry = self.job.nodes, self.scene.geometry
         axis = names.index(report["time_axis"]["node"]), report["time_axis"]["incarnation"]
+        truth = self.truth.with_gaps_of(report["nodes"][axis[0]])
         nodes = [
-            entry | {"truth": self.truth.timing_scores(number, entry, axis)}
-            for number, entry in enumerate(report["nodes"])
+            entry | {"truth": truth.timing_scores(number, entry, axis)} for number, entry in enumerate(report["nodes"])
         ]
-        scores: dict[str, Any] = self.truth.pooled(nodes, axis)
+        scores: dict[str, Any] = truth.pooled(nodes, axis)
         report = report | {"nodes": nodes, "scores": scores, "frame_bound_ms": self.truth.frame_bounds_ms()}
         if not self.scene.scenario.room.impulse_responses:
             report["room"] = {
@@ -110,10 +115,12 @@ class Stage:
                 "talkers_m": geometry.talkers_m.tolist(),
             }
         if self.job.task == "separate":
-            scores |= self._separation_scores(report, out, axis, stoi)
+            scores |= self._separation_scores(report, out, axis, float(truth.timeline(axis).node_s[-1]), stoi)
         return report
 
-    def _separation_scores(self, report: Report, out: Path, axis: tuple[int, int], stoi: bool) -> dict[str, Any]:
+    def _separation_scores(
+        self, report: Report, out: Path, axis: tuple[int, int], seconds: float, stoi: bool
+    ) -> dict[str, Any]:
         first, maps = round(report["timeline_start_s"] * report["rate"]), {}
         outputs = [
             Output(partial(_read_wav, out / talker["file"], first), self.job.nodes.index(talker["node"]))
@@ -124,7 +131,7 @@ class Stage:
             found, clock = TimeMap.from_knots(entry["time_map"]), self.truth.along(node, entry)
             times_s = np.linspace(0, found.node_s[-1] - 1e-6, 2 + int(4 * found.node_s[-1]))
             maps[node] = TimeMap(clock.to_reference(times_s), found.to_reference(times_s))
-        talkers = score_separation(self.scene, outputs, maps, float(self.truth.clock(*axis).node_s[-1]), stoi=stoi)
+        talkers = score_separation(self.scene, outputs, maps, seconds, stoi=stoi)
         used = {talker["output"] for talker in talkers}
         for talker in talkers:
             output = talker.pop("output")

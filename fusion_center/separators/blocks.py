@@ -8,7 +8,7 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.fusion_center.timeline import Timeline
-from wasn.protocol.errors import BadInput
+from wasn.protocol.errors import BadInput, WasnError
 from wasn.protocol.job import Job
 
 BLOCK_S = 30
@@ -68,8 +68,9 @@ def blockwise(timeline: Timeline, job: Job, method: Callable[[Array, int, int], 
     count, tracks, tail = talker_count(timeline, job), list[int](), list[Array]()
 
     def process(start: int, stop: int) -> Array:
-        images = np.atleast_3d(method(timeline.read(start, stop), timeline.rate, count))
-        images = np.nan_to_num(images[..., timeline.firsts] if images.shape[2] > 1 else images)
+        mixture = timeline.read(start, stop)
+        images = _checked(method(mixture, timeline.rate, count), mixture, count, job.separation.name)
+        images = images[..., timeline.firsts] if images.shape[2] > 1 else images
         if tail:
             images = images[:, order_like(tail.pop(), images[..., 0])]
         else:
@@ -79,6 +80,22 @@ def blockwise(timeline: Timeline, job: Job, method: Callable[[Array, int, int], 
         return images[:, np.arange(len(tracks)), tracks]
 
     return started(tracks, in_blocks(timeline, process))
+
+
+def _checked(returned: object, mixture: Array, talkers: int, name: str) -> Array:
+    """What a separator returned, as (samples, talkers, 1 or channels)."""
+    images, (samples, channels) = np.asarray(returned), mixture.shape
+    if images.dtype.kind not in "fiu" or np.atleast_3d(images[:, None] if images.ndim == 1 else images).shape not in (
+        (samples, talkers, 1),
+        (samples, talkers, channels),
+    ):
+        raise WasnError(
+            f"separator {name} returned {images.dtype} of shape {images.shape}; it must return real samples of shape "
+            f"{(samples, talkers)} or {(samples, talkers, channels)}"
+        )
+    if not np.isfinite(images).all():
+        raise WasnError(f"separator {name} returned NaN or infinity")
+    return images.reshape(samples, talkers, -1)
 
 
 def started(tracks: list[int], blocks: Iterator[Array]) -> Talkers:

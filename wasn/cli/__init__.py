@@ -8,7 +8,7 @@ import sys
 import typer
 
 from wasn.cli import catalog, experiments, jobs, roles
-from wasn.protocol.errors import WasnError
+from wasn.protocol.errors import describe
 
 app = typer.Typer(
     help="Simulates wireless acoustic sensor networks, and synchronizes and separates real recordings.",
@@ -37,7 +37,6 @@ def main() -> None:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))  # unwinds, which ends the children
     try:
         app(prog_name="wasn")
-    except (WasnError, OSError, MemoryError) as error:
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        print("wasn:", " ".join((message or "out of memory").splitlines()), file=sys.stderr)
+    except Exception as error:
+        print("wasn:", describe(error), file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 2 if isinstance(error, FileNotFoundError) else 1))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from wasn import Result
 
 LOG_EVERY_S = 5  # the live table, where standard error is no terminal
+LONGEST_NOTE = 1500
 STYLES = {"locked": "green", "unlocked": "yellow", "lost": "red"}
 
 
@@ -51,6 +53,8 @@ def watching() -> Iterator[OnEvent]:
 
     def on_event(event: dict[str, Any]) -> None:
         nonlocal logged_s
+        if "notice" in event:
+            console.print(Text(printable(event["notice"])), soft_wrap=True)
         if "address" in event:
             event = {"stage": f"listening on {event['address']}"}
         if "nodes" in event:
@@ -75,6 +79,7 @@ def show_result(result: "Result", folder: Path | None = None) -> None:
         if len(rows) > 1:
             show_table(rows)
     lines = [f"{fault['kind']} at {fault['node']}: {fault['response']}" for fault in report["faults"]]
+    lines += [shorten(note, LONGEST_NOTE, placeholder=" and more; see the report.") for note in report["notes"]]
     if latency := report.get("live", {}).get("latency_s"):
         lines.append(f"Live output ran {latency['median']:.1f} s behind, {latency['worst']:.1f} s at worst.")
     lines += [f"{talker['file']}, as heard at {talker['node']}" for talker in report["talkers"]]

@@ -37,6 +37,7 @@ def run(
     separator: o.Separator = None, codec: o.Codec = None, talkers: o.Talkers = None, max_offset: o.MaxOffset = None,
     render_at: o.RenderAt = None, faults: o.Faults = None, delivery: o.Delivery = None, pace: o.Pace = None,
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
+    fallback: o.Fallback = None, timeline: o.Timeline = None,
     export: Annotated[bool, typer.Option("--export", help="Also writes the recordings and their truth.")] = False,
 ) -> None:
     """Simulate a scenario and score it against the truth."""
@@ -48,6 +49,7 @@ def align(
     files: o.Files, out: o.Out = None, align: o.Align = None, codec: o.Codec = None, max_offset: o.MaxOffset = None,
     faults: o.Faults = None, delivery: o.Delivery = None, pace: o.Pace = None, seed: o.Seed = None,
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
+    fallback: o.Fallback = None, timeline: o.Timeline = None,
 ) -> None:
     """Find the offsets and skews of recordings."""
     arguments = dict(locals())
@@ -58,6 +60,8 @@ def sync(
     files: o.Files, out: o.Out = None, align: o.Align = None, codec: o.Codec = None, max_offset: o.MaxOffset = None,
     faults: o.Faults = None, delivery: o.Delivery = None, pace: o.Pace = None, seed: o.Seed = None,
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
+    timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
+    multichannel: o.Multichannel = None, fallback: o.Fallback = None,
 ) -> None:
     """Put recordings on the first one's clock."""
     arguments = dict(locals())
@@ -70,6 +74,8 @@ def separate(
     render_at: o.RenderAt = None, faults: o.Faults = None, delivery: o.Delivery = None, pace: o.Pace = None,
     seed: o.Seed = None, timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None,
     driver: o.Driver = None,
+    timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
+    multichannel: o.Multichannel = None, fallback: o.Fallback = None,
 ) -> None:
     """Synchronize recordings and write a file per talker."""
     arguments = dict(locals())
@@ -81,6 +87,8 @@ def replay(
     task: Annotated[str | None, typer.Option(metavar="align|sync|separate", help="By default that run's.")] = None,
     out: o.Out = None, align: o.Align = None, separator: o.Separator = None, talkers: o.Talkers = None,
     max_offset: o.MaxOffset = None, render_at: o.RenderAt = None, plugins: o.Plugins = None,
+    timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
+    multichannel: o.Multichannel = None,
 ) -> None:
     """Run other methods on the frames that a run kept."""
     arguments = dict(locals())

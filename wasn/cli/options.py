@@ -7,7 +7,10 @@ from typer import Argument, Option
 
 METHOD = "NAME[:KEY=VALUE,...]"
 
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="One recording per node; the first is the reference.")]
+Files = Annotated[
+    list[Path],
+    Argument(metavar="FILE...", help="One recording per node, or folders of them; the first is the reference."),
+]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Results folder, new or empty. By default a new one in ./results.")
 ]
@@ -49,3 +52,19 @@ Seeds = Annotated[int | None, Option(metavar="N", help="Scenes per setting.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Local worker processes; by default one per core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Runs the cells on this Dask cluster.")]
 KeyFile = Annotated[Path, Option("--key", metavar="FILE", help="This role's file from `wasn keys`.")]
+Fallback = Annotated[
+    bool | None,
+    Option(
+        "--fallback/--no-fallback",
+        show_default=False,
+        help="Whether a node that sparse-phase cannot place is asked for its audio; it is by default.",
+    ),
+]
+Timeline = Annotated[
+    str | None, Option(metavar="all|reference", help="Keeps time that the reference missed (default), or cuts it.")
+]
+OutputRate = Annotated[int | None, Option(metavar="HZ", help="Of the audio written; by default the inputs' highest.")]
+BitDepth = Annotated[
+    int | None, Option(metavar="16|24|32", help="Of the audio written; by default 32, which is float.")
+]
+Multichannel = Annotated[bool | None, Option("--multichannel", help="Also writes all channels to one file.")]

@@ -54,6 +54,8 @@ def fusion_center(
     talkers: o.Talkers = None, align: o.Align = None, separator: o.Separator = None, codec: o.Codec = None,
     max_offset: o.MaxOffset = None, render_at: o.RenderAt = None, delivery: o.Delivery = None, pace: o.Pace = None,
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None,
+    timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
+    multichannel: o.Multichannel = None, fallback: o.Fallback = None,
 ) -> None:
     """Be the fusion center of a network."""
     arguments = {name: value for name, value in locals().items() if name not in ("key", "task", "bind")}

@@ -50,7 +50,7 @@ class Simulation(ExitStack):
         with self._watch.stage("network"):
             answer = self.center.receive(name, data, 0)
         member = self.center.members[name]
-        if self._kills and not member.complete and any(take.seconds >= self._kills[0].at for take in member.takes):
+        if self._kills and not member.complete and any(inbox.seconds >= self._kills[0].at for inbox in member.inboxes):
             del self._kills[0]
             gone = [name for name, member in self.center.members.items() if member.silent]
             self.center, answer = self._start_center(), None  # it knows only what its spool holds
@@ -90,7 +90,12 @@ def drive(plan: Plan, out: Path, on_event: OnEvent) -> Report:
         center = simulation.center
         network = Network(center, simulation.exchange)
         result = pipeline.process(
-            plan.job, network, out, watch, lambda stage, done: on_event({"stage": stage, "done": done})
+            plan.job,
+            center.snapshot(),
+            network,
+            out,
+            watch,
+            lambda stage, done: on_event({"stage": stage, "done": done}),
         )
         center.dismissing = True
         simulation.exchange(list(setups), lambda: all(member.silent for member in center.members.values()))

@@ -8,8 +8,7 @@ from typing import Any
 
 from wasn.drivers import Report, drive
 from wasn.experiments.measures import MEASURES
-from wasn.protocol.child import describe_crash
-from wasn.protocol.errors import WasnError
+from wasn.protocol.errors import describe
 from wasn.protocol.job import Job
 from wasn.protocol.plugins import Plugins
 from wasn.scenarios.scene import Materials
@@ -21,7 +20,7 @@ Node = dict[str, Any]
 
 
 def failure(error: BaseException | str) -> Row:
-    message = str(error) if isinstance(error, WasnError | str) else describe_crash(error)
+    message = error if isinstance(error, str) else describe(error)
     return {"status": "failed", "error": message}
 
 

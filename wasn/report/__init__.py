@@ -11,6 +11,7 @@ from typing import Any
 
 from wasn.drivers import Report
 from wasn.protocol.job import Job
+from wasn.report.notes import notes
 from wasn.report.verdict import fault_log, verdict
 from wasn.results import SCHEMA
 
@@ -35,7 +36,7 @@ def command_line(words: list[str], options: Mapping[str, Any]) -> str:
         elif key in REPEATED_OPTIONS:
             words += [word for item in value for word in (REPEATED_OPTIONS[key], item)]
         elif isinstance(value, bool):
-            words += [f"--{key}"] * value
+            words += [f"--{key}"] * value if key != "fallback" else ["--no-fallback"] * (not value)
         elif value is not None:
             words += ["--" + key.replace("_", "-"), str(value)]
     return shlex.join(["wasn", *words])
@@ -48,6 +49,7 @@ def publish(report: Report, job: Job, folder: Path, command: str, settings: Mapp
         "schema": SCHEMA,
         "status": report["status"],
         "verdict": verdict(report),
+        "notes": notes(report, job),
         "command": command,
         "seed": job.seed,
         **report,

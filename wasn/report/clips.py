@@ -57,6 +57,8 @@ def clips(report: Report, folder: Path) -> list[Clip]:
             Clip.of(f"After: {Path(talker['file']).stem}", read(talker["file"]), rate) for talker in report["talkers"]
         ]
         return [Clip.of("Before: the reference's first microphone", before, rate), *talkers]
+    if not any(node["file"] for node in report["nodes"]):
+        return []
     after = np.mean([read(node["file"]) for node in report["nodes"] if node["file"]], axis=0)
     return [
         Clip.of("Before: all nodes played together", before, rate),

@@ -20,7 +20,7 @@ MOST_CHARTED_NODES = 16
 
 def _time_map_charts(report: Report) -> Iterator[Chart]:
     for number, node in enumerate(report["nodes"][:MOST_CHARTED_NODES]):
-        if node["time_map"] and node["name"] != report["time_axis"]["node"]:
+        if node["time_map"] and (node["name"] != report["time_axis"]["node"] or len(node["time_map"]) > 2):
             maps = {"estimate": node["time_map"]} | ({"truth": node["truth"]["time_map"]} if node.get("truth") else {})
             series, times_s = [], np.linspace(0, node["time_map"][-1][0] - 1e-6, MOST_POINTS)
             for label, knots in maps.items():

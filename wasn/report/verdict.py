@@ -12,14 +12,24 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
+def _trouble(node: dict[str, Any]) -> str:
+    if node["state"] in ("unlocked", "lost"):
+        return f"is {node['state']}"
+    if node["shared_key"] or any(part["cause"] == "overlap" for part in node["unplaced"]):
+        return "was recorded twice"
+    return "matches only in part" if node["unmatched"] or node["unplaced"] else "arrived only in part"
+
+
 def verdict(report: Report) -> str:
     nodes = report["nodes"]
-    troubled = [f"{node['name']} is {node['state']}" for node in nodes if node["state"] in ("unlocked", "lost")]
+    troubled = [f"{node['name']} {_trouble(node)}" for node in nodes if node["name"] in report["troubled"]]
     parts = ["; ".join(troubled[:5]) + "; and more" * (len(troubled) > 5)] if troubled else []
     if not troubled and len(nodes) > 1:
         parts.append(f"all {len(nodes)} nodes are aligned")
     if report["talkers"]:
         parts.append(f"{counted(len(report['talkers']), 'talker')} separated")
+    if "not_separated" in report:
+        parts.append("nothing separated")
     if (gain_db := report.get("scores", {}).get("sdr_improvement_db")) is not None:
         parts.append(f"SDR {gain_db:+.1f} dB")
     return f"{'Degraded' if troubled else 'Done'}: {', '.join(parts)}."

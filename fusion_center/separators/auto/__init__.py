@@ -58,11 +58,6 @@ def count_talkers(timeline: Timeline) -> int:
 
 def separate(_: Separator, timeline: Timeline, job: Job) -> Talkers:
     survey = Survey(timeline)
-    if not survey.present.any():
-        count = job.talkers or 1
-        return Talkers(
-            [0] * count, in_blocks(timeline, lambda start, stop: np.zeros((stop - start, count), np.float32))
-        )
     census, known, together = survey.census(job.talkers)
     options = survey.first_live_channels()
     targets = np.full(census.talkers, options[0])

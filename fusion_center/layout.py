@@ -1,0 +1,222 @@
+"""The common timeline: the axis's clock, opened up wherever another device heard what the axis missed."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from wasn.dsp import Array
+from wasn.dsp.intervals import ALWAYS, Span, at_least, common, complement, total, union, without
+from wasn.dsp.time_map import TimeMap
+from wasn.fusion_center import pieces as p
+from wasn.fusion_center.aligners import Placement
+from wasn.fusion_center.take import Take
+
+LONG_MISMATCH_S = 5  # in which both have sound and nothing matches; less may be noise near one device
+LEAST_MATCH_S = 0.5
+SAME_LAG_S = 0.001  # two devices agree on the length of a gap to within this
+SAME_CUT_S, SAME_CUT_IN_SILENCE_S = 1, 10  # and on its place to within this
+PROPAGATION_S = 0.05  # by which two anchors can disagree on a node's lag
+
+
+@dataclass(eq=False)
+class Lane:
+    """One take's place on the timeline. Spans are in the take's own seconds."""
+
+    take: Take
+    placement: Placement = Placement()  # against its first anchor
+    through: "Lane | None" = None  # the anchor that placed most of it
+    pieces: p.Pieces = field(default_factory=list)  # with the parts that only continue their neighbours
+    checked: list[Span] = field(default_factory=list)  # compared with an anchor that was recording then
+    unmatched: list[Span] = field(default_factory=list)  # both had sound, and nothing matched
+    unanchored: list[Span] = field(default_factory=list)  # long parts of that with no match on either side
+    inverted: bool = False
+    by_audio: bool = False  # its features were not enough
+    overlaid: list[Span] = field(default_factory=list)  # another take of its node has that time
+
+    @property
+    def locked(self) -> bool:
+        return self.placement.locked and bool(self.placed)
+
+    @property
+    def placed(self) -> p.Pieces:
+        return p.within(self.pieces, complement([*self.unanchored, *self.overlaid]))
+
+    @property
+    def doubts(self) -> list[Span]:
+        return union([*at_least(LONG_MISMATCH_S, self.unmatched), *self.unanchored])
+
+    @property
+    def matched_share(self) -> float | None:
+        """Against its first anchor, with the mismatches that other anchors have explained since."""
+        share, at_first_s = self.placement.matched_share, total(self.placement.unmatched_s)
+        return (
+            share if share is None or not at_first_s else 1 - (1 - share) * min(total(self.unmatched) / at_first_s, 1)
+        )
+
+    @property
+    def confidence(self) -> float | None:
+        confidence, at_first, now = self.placement.confidence, self.placement.matched_share, self.matched_share
+        return min(confidence * now / at_first, 1.0) if confidence and at_first and now else confidence
+
+    @property
+    def unchecked(self) -> list[Span]:
+        return without([(0, self.take.seconds)], self.checked)
+
+
+class Layout:
+    def __init__(self, axis: Lane) -> None:
+        self.axis, self.lanes = axis, [axis]
+        axis.placement = Placement(TimeMap.linear(0, 0, axis.take.seconds), True, None, True)
+        axis.pieces, axis.checked = [TimeMap.linear(0, 0, axis.take.seconds)], [(0, axis.take.seconds)]
+
+    def add(self, lane: Lane, anchor: Lane, found: Placement) -> None:
+        """Places a lane by its map to an anchor, or if it is locked already, the parts of it that were unchecked."""
+        assert found.time_map
+        pair, anchored = found.time_map.pieces(), anchor.placed
+        pieces = p.composed(pair, p.endless(anchor.pieces))
+        pieces = _without_slivers(pieces, np.array([piece.end_s for piece in anchor.pieces[:-1]]))
+        heard = p.node_spans(p.within_reference(pair, p.node_spans(anchored)))
+        unmatched = common(found.unmatched_s, heard)
+        unanchored = _unanchored(pair, at_least(LONG_MISMATCH_S, unmatched), common(heard, found.matched_s or [ALWAYS]))
+        checked = without(heard, at_least(LONG_MISMATCH_S, unmatched))
+        if not lane.locked:
+            pieces = _whole(pieces, lane.take.seconds)
+            self.lanes += [lane] * (lane not in self.lanes)
+            lane.through, lane.placement, lane.inverted = anchor, found, found.inverted != anchor.inverted
+            lane.pieces, lane.checked, lane.unmatched, lane.unanchored = pieces, checked, unmatched, unanchored
+        else:
+            checked_s = total(lane.checked)
+            self._patch(lane, pieces, checked, unmatched, unanchored)
+            lane.through = anchor if total(lane.checked) > 2 * checked_s else lane.through
+        self._open_gaps(lane)
+        self._join(lane)
+
+    def _patch(
+        self, lane: Lane, pieces: p.Pieces, checked: list[Span], unmatched: list[Span], unanchored: list[Span]
+    ) -> None:
+        for span in lane.unchecked:
+            if not (news := at_least(SAME_CUT_S, common([span], checked))):
+                continue
+            ends = [(span[0], news[0][0]), (span[1], news[-1][1])]
+            _, near_s = min(ends, key=lambda end: (end[0] in (0, lane.take.seconds), abs(end[0] - end[1])))
+            near_s += (SAME_CUT_S if near_s == news[0][0] else -SAME_CUT_S) / 2
+            lag_s = float(p.as_map(lane.pieces).to_reference(near_s) - p.as_map(pieces).to_reference(near_s))
+            lag_s *= abs(lag_s) < PROPAGATION_S
+            region = common([span], [(pieces[0].node_s[0], pieces[-1].node_s[-1])])[0]
+            before, after = (p.within(lane.pieces, [side]) for side in complement([region]))
+            room = before[-1].end_s if before else -np.inf, after[0].start_s if after else np.inf
+            patch = p.within_reference([each.shifted(reference_s=lag_s) for each in p.within(pieces, [region])], [room])
+            news = common(news, p.node_spans(patch))
+            lane.pieces, lane.checked = [*before, *patch, *after], union([*lane.checked, *news])
+            lane.unmatched = union([*without(lane.unmatched, news), *common(unmatched, [span])])
+            lane.unanchored = at_least(
+                SAME_CUT_S, union([*without(lane.unanchored, news), *common(unanchored, [span])])
+            )
+
+    def _open_gaps(self, lane: Lane) -> None:
+        """Makes room wherever the lane holds more time between two pieces than the timeline does."""
+        rate, knots, opened_s = self.axis.take.rate, [[-p.FAR_S, -p.FAR_S]], 0.0
+        for (early, _), excess_s in zip(pairwise(lane.pieces), _excesses_s(lane.pieces), strict=True):
+            if excess_s > 0:
+                knots.append([early.end_s, early.end_s + opened_s])
+                opened_s += round(excess_s * rate) / rate  # whole samples, so that the axis is still copied exactly
+                knots.append([early.end_s, early.end_s + opened_s])
+        if opened_s:
+            opening = TimeMap.from_knots([*knots, [p.FAR_S, p.FAR_S + opened_s]])
+            at_zero_s = float(opening.to_reference(self.axis.pieces[0].start_s))  # the axis's start stays at 0
+            for each in self.lanes:
+                each.pieces = p.composed(each.pieces, opening.shifted(reference_s=-at_zero_s).pieces())
+
+    def _join(self, lane: Lane) -> None:
+        """Fills the node time between pieces: with a line if the lags agree, and else by continuing the earlier one."""
+        joined = lane.pieces[:1]
+        for late, excess_s in zip(lane.pieces[1:], _excesses_s(lane.pieces), strict=True):
+            early = joined.pop()
+            between = early.node_s[-1], late.node_s[0]
+            if excess_s:
+                joined += [p.continued(early, between[1]) if between[1] - between[0] > p.INSTANT_S else early, late]
+                continue
+            lane.checked = union([*lane.checked, between]) if not common([between], lane.doubts) else lane.checked
+            skip = int(min(between[1] - between[0], late.start_s - early.end_s) < p.INSTANT_S)
+            if skip and len(late.node_s) == 2 and late.end_s <= early.end_s:
+                joined.append(early)
+                continue
+            joined.append(
+                TimeMap(np.r_[early.node_s, late.node_s[skip:]], np.r_[early.reference_s, late.reference_s[skip:]])
+            )
+        lane.pieces = joined
+
+    def settle_overlaps(self) -> None:
+        """A node has one sound at a time. Where its takes overlap, the axis or else the longer one keeps the place."""
+        taken: dict[str, list[Span]] = {}
+        for lane in sorted(self.lanes, key=lambda lane: (lane is not self.axis, not lane.locked, -lane.take.seconds)):
+            own = taken.setdefault(lane.take.name, [])
+            lane.overlaid = p.node_spans(p.within_reference(lane.placed, union(own)))
+            own += p.reference_spans(lane.placed)
+
+    def follow_axis(self) -> None:
+        """Closes the gaps again, so that the timeline is the axis's own time. What others heard in them is cut."""
+        closing = p.endless(p.inverted(self.axis.pieces))
+        for lane in self.lanes:
+            lane.pieces = p.composed(lane.pieces, closing)
+        self.axis.pieces = [TimeMap.linear(0, 0, self.axis.take.seconds)]
+
+    def gain_s(self, lane: Lane, anchor: Lane) -> float:
+        """How much of a locked lane that is still unchecked an anchor could check."""
+        heard = anchor.placed  # two lanes' unchecked parts need comparing one way only
+        heard = heard if self.lanes.index(anchor) < self.lanes.index(lane) else p.within(heard, anchor.checked)
+        covered = p.node_spans(p.within_reference(lane.pieces, p.reference_spans(heard)))
+        return total(common(lane.unchecked, covered)) + total(without(lane.unanchored, covered))
+
+
+def _whole(pieces: p.Pieces, seconds: float) -> p.Pieces:
+    """From a take's first sample to its last, whatever span the map covered."""
+    return p.within(p.endless(pieces), [(0, seconds)])
+
+
+def _excesses_s(pieces: p.Pieces) -> list[float]:
+    """For each two pieces, the node's time between them less the timeline's; 0 where that is within tolerance."""
+    if len(pieces) < 2:
+        return []
+    speed, excesses = sum(np.ptp(piece.node_s) for piece in pieces) / total(p.reference_spans(pieces)), []
+    for early, late in pairwise(pieces):
+        between_s = late.node_s[0] - early.node_s[-1]
+        excess_s = float(between_s / speed - (late.start_s - early.end_s))
+        tolerance_s = np.clip(SAME_LAG_S * between_s, SAME_LAG_S / 4, 10 * SAME_LAG_S)
+        excesses.append(excess_s if abs(excess_s) > tolerance_s else 0.0)
+    return excesses
+
+
+def _without_slivers(pieces: p.Pieces, gaps_s: Array) -> p.Pieces:
+    """Two nodes find a gap of their anchor at slightly different places. What lies between those is left out."""
+    excesses, slivers = _excesses_s(pieces), set[int]()
+    for index, (before_s, after_s) in enumerate(pairwise(excesses), 1):
+        piece = pieces[index]
+        gap_s = pieces[index - 1].end_s if before_s < 0 else piece.end_s
+        same_size = abs(before_s + after_s) < 10 * SAME_LAG_S
+        if (
+            before_s * after_s < 0
+            and index - 1 not in slivers
+            and np.isclose(gaps_s, gap_s, 0, p.INSTANT_S).any()
+            and piece.end_s - piece.start_s < (SAME_CUT_IN_SILENCE_S if same_size else SAME_CUT_S)
+        ):
+            slivers.add(index)
+    return [piece for index, piece in enumerate(pieces) if index not in slivers]
+
+
+def _unanchored(pair: p.Pieces, mismatches: list[Span], matched: list[Span]) -> list[Span]:
+    """Where a mismatch is not between two matches of one piece, the map is a guess from there to that piece's end."""
+    guesses = []
+    for whole in p.node_spans(pair):
+        matches = at_least(LEAST_MATCH_S, without(common([whole], matched), mismatches))
+        inner = [(matches[0][0], matches[-1][1])] if matches else []
+        for outer in without([whole], inner):
+            if doubted := common([outer], mismatches):
+                guesses.append(
+                    (
+                        outer[0] if outer[0] == whole[0] else doubted[0][0],
+                        outer[1] if outer[1] == whole[1] else doubted[-1][1],
+                    )
+                )
+    return guesses

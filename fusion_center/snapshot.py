@@ -1,0 +1,52 @@
+"""The recording as it stood when it ended. Whatever arrives later goes to the spool, and changes no result."""
+
+from dataclasses import dataclass, replace
+
+from wasn.fusion_center.take import Entry, Take
+from wasn.protocol.messages import Hello
+
+
+@dataclass(frozen=True)
+class Stream:
+    """All that one node delivered."""
+
+    name: str
+    hello: Hello | None  # of its latest process
+    takes: tuple[Take, ...]
+    ended: bool  # its latest process said so, and no frame was still due
+    shared_key: bool  # an earlier process went on sending beside a later one
+
+
+Snapshot = tuple[Stream, ...]
+
+
+def without_repeats(takes: list[Take]) -> tuple[Take, ...]:
+    """A node that is restarted on its file sends the same frames again. Such takes are one, under the later number."""
+    kept: list[Take] = []
+    for take in takes:
+        if kept and _repeats(kept[-1], take):
+            earlier = kept.pop()
+            take = replace(
+                take,
+                samples=max(earlier.samples, take.samples),
+                audio_entries=_merged(earlier.audio_entries, take.audio_entries),
+                feature_entries=_merged(earlier.feature_entries, take.feature_entries),
+            )
+        kept.append(take)
+    return tuple(kept)
+
+
+def _repeats(earlier: Take, later: Take) -> bool:
+    """Whether the blocks that both sent are the same, and not all alike, as those of a muted start are."""
+    own, other = (take.audio_entries or take.feature_entries for take in (earlier, later))
+    places, seen = {(first, samples): place for first, samples, place in other}, set()
+    for first, samples, place in own:
+        if (first, samples) in places:
+            if (data := earlier.frame(place).data) != later.frame(places[first, samples]).data:
+                return False
+            seen.add(hash(data))
+    return earlier.rate == later.rate and (len(seen) > 1 or len(seen) == len(own) == 1)
+
+
+def _merged(earlier: tuple[Entry, ...], later: tuple[Entry, ...]) -> tuple[Entry, ...]:
+    return tuple(sorted({entry.first: entry for entry in sorted(earlier + later)}.values()))

@@ -1,0 +1,105 @@
+"""What happened to each recording, in plain words, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from math import log10
+from typing import Any
+
+from wasn.drivers import Report
+from wasn.protocol.job import Job
+
+SHORTEST_PAUSE_S = 1  # a shorter gap is called a drop
+VIDEO_SKEW_PPM = (900, 1100)  # 23.976 frames a second against 24 is 1,001 ppm
+ADVICE = {
+    "short": "it lasts under a second, which is too short to match",
+    "silent": "it holds only silence or steady noise; check that its microphone was on",
+    "ambiguous": "its sound fits in several places, as a loop does; bound the search with --max-offset",
+    "weak": "the method found no clear match; try --align waveform",
+    "unrelated": "nothing in it matches; if it is from the same event, add a recording that overlaps it and the others",
+}
+
+
+def clock(time_s: float) -> str:
+    minutes, tenths = divmod(round(10 * abs(time_s)), 600)
+    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+    return f"{'-' * (time_s <= -0.05)}{hours}:{tenths / 10:04.1f}"
+
+
+def length(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
+def _between(start_s: float, end_s: float) -> str:
+    return f"from {clock(start_s)} to {clock(end_s)}"
+
+
+def notes(report: Report, job: Job) -> list[str]:
+    found = [line for node in report["nodes"] for line in _node_notes(node, report, job)]
+    if (axis := report["time_axis"]["node"]) != job.nodes[0]:
+        found.append(f"The outputs follow the clock of {axis}, in place of {job.nodes[0]}'s.")
+    if damaged := report["fusion_center"]["damaged_bytes"]:
+        found.append(f"The spool is damaged: {damaged:,} bytes were skipped, and the frames in them are missing.")
+    if "not_separated" in report:
+        found.append(f"No talkers were separated: {report['not_separated']}.")
+    if (gain := report.get("gain", 1)) < 1:
+        found.append(
+            f"All files are turned down by {-20 * log10(gain):.2g} dB, so that none clips at {job.bit_depth} bits."
+        )
+    return found
+
+
+def _node_notes(node: dict[str, Any], report: Report, job: Job) -> Iterator[str]:
+    name = node["name"]
+    if node["state"] == "lost" and not node["missing_s"] > node["seconds"]:
+        yield f"{name} is lost: " + (
+            f"it fell silent after {length(node['seconds'])}." if node["seconds"] else "it sent nothing."
+        )
+    if node["missing_s"]:
+        yield f"Of {name}'s {length(node['seconds'] + node['missing_s'])}, {length(node['missing_s'])} did not arrive."
+    if node["cause"] and node["state"] == "unlocked":
+        yield f"{name} is unlocked: {ADVICE[node['cause']]}."
+    if node["shared_key"]:
+        yield f"Two devices sent as {name} at once, and only the later was heard out; give each its own key."
+    if node["fell_back"] and not job.streams_audio(name):
+        yield f"{name}'s features were not enough to place it, so it was asked for its audio."
+    if node["true_rate"]:
+        yield (
+            f"{name} is labelled {node['rate']:,} Hz, but by the reference's clock it runs at "
+            f"{node['true_rate']:,.0f} Hz; that is corrected."
+        )
+    elif VIDEO_SKEW_PPM[0] < abs(node["skew_ppm"] or 0) < VIDEO_SKEW_PPM[1] and "scores" not in report:
+        yield f"{name}'s speed is off by 0.1%, as between film and video; that is corrected."
+    if node["matched_microphone"]:
+        yield f"{name} was matched by its channel {node['matched_microphone']}."
+    if node["inverted"]:
+        yield f"{name} has inverted polarity, and is written as it is: flip it before you mix it with the others."
+    yield from _gaps(node)
+    if node["cut"]:
+        parts = ", ".join(f"{length(end_s - start_s)} at {clock(start_s)}" for start_s, end_s in node["cut"])
+        yield f"To follow the reference, these parts of {name} are cut: {parts}."
+    for span in node["unmatched"]:
+        yield f"{name} has sound that matches no other's {_between(*span)}; it is placed by the sound around it."
+    for part in node["unplaced"]:
+        why = {
+            "unmatched": "has sound that matches no other's",
+            "overlap": "has a second take, as from two devices with one key,",
+            "unlocked": "could not be matched",
+        }[part["cause"]]
+        kept = f", and is kept in {part['file']}" if part["file"] else ""
+        if part["cause"] != "unlocked" or node["time_map"]:
+            yield f"{name} {why} {_between(part['start_s'], part['end_s'])}; that is not placed{kept}."
+
+
+def _gaps(node: dict[str, Any]) -> Iterator[str]:
+    """Times are the recording's own."""
+    left_out = {part["end_s"] for part in node["unplaced"]}
+    gaps = [
+        (start_s, after_s - before_s)
+        for (start_s, before_s), (end_s, after_s) in pairwise(node["time_map"] or [])
+        if start_s == end_s and after_s > before_s and not any(abs(start_s - each) < 1e-6 for each in left_out)
+    ]
+    for verb, is_pause in (("paused for", True), ("dropped", False)):
+        if parts := [
+            f"{length(gap_s)} at {clock(at_s)}" for at_s, gap_s in gaps if (gap_s >= SHORTEST_PAUSE_S) == is_pause
+        ]:
+            yield f"{node['name']} {verb} {', '.join(parts)}."
