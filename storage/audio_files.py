@@ -1,71 +1,64 @@
 """Reading whatever a recorder, an editor or a camera saved."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, pairwise, zip_longest
 from pathlib import Path
 
-import av
 import numpy as np
 
 from wasn.dsp import Array
+from wasn.dsp.framing import reblock
 from wasn.protocol.errors import BadInput
 from wasn.protocol.limits import MAX_DURATION_S, check_format
+from wasn.storage.tracks import Track, find_tracks, read_track, too_long
 
-
-@contextmanager
-def _opened(path: Path) -> Iterator[av.AudioStream]:
-    if not path.is_file():
-        raise BadInput(f"{path}: " + ("not a regular file" if path.exists() else "no such file"))
-    try:
-        with av.open(str(path.resolve()), metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise BadInput(f"{path}: holds no audio")
-            yield container.streams.audio[0]
-    except av.FFmpegError as error:
-        raise BadInput(f"{path}: cannot be read as audio ({error.strerror})") from None
-
-
-def _frames(stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-    assert isinstance(stream.container, av.container.InputContainer)
-    for packet in stream.container.demux(stream):
-        with suppress(av.FFmpegError):  # to the time map, a damaged packet is dropped samples
-            yield from packet.decode()
+MIN_RECORDING_S = 0.01
 
 
 @dataclass(frozen=True)
 class AudioFile:
+    """A file's sound tracks side by side, at the highest of their rates."""
+
     path: Path
     rate: int
     channels: int
+    tracks: tuple[Track, ...]
 
     @classmethod
     def open(cls, path: Path) -> "AudioFile":
-        with _opened(path) as stream:
-            first = next(_frames(stream), None)
-            if first is None:
-                raise BadInput(f"{path}: holds no samples")
-            hours = float((stream.duration or 0) * (stream.time_base or 0)) / 3600
-            if hours > MAX_DURATION_S / 3600:
-                raise BadInput(f"{path}: lasts {hours:.1f} hours; the limit is {MAX_DURATION_S // 3600}")
-            check_format(str(path), first.rate, first.layout.nb_channels)
-            return cls(path, first.rate, first.layout.nb_channels)
+        tracks = find_tracks(path)
+        rate, channels = max(track.rate for track in tracks), sum(track.channels for track in tracks)
+        check_format(str(path), rate, channels)
+        return cls(path, rate, channels, tuple(tracks))
+
+    @classmethod
+    def open_recording(cls, path: Path) -> "AudioFile":
+        """As `open`, which also takes impulse responses, but refuses a file too short to be a recording."""
+        file = cls.open(path)
+        if len(next(file.blocks(), [])) < MIN_RECORDING_S * file.rate:
+            raise BadInput(f"{path}: too short to be a recording (under {1000 * MIN_RECORDING_S:g} ms)")
+        return file
 
     def holds(self, samples: int) -> bool:
         """Whether reading that far will not block."""
         return True
 
     def blocks(self) -> Iterator[Array]:
-        """The samples in order, about a second at a time."""
-        to_float = av.AudioResampler("flt", frame_size=self.rate)
-        with _opened(self.path) as stream:
-            for frame in _frames(stream):
-                if (frame.rate, frame.layout.nb_channels) != (self.rate, self.channels):
-                    raise BadInput(f"{self.path}: the rate or channel count changes partway through")
-                frame.pts = None  # only the sample count matters
-                yield from map(self._samples, to_float.resample(frame))
-            yield from map(self._samples, to_float.resample(None))
+        """The samples in order, as (samples, channels), a second at a time."""
+        # Each track reads the file for itself, so memory stays flat however the tracks are interleaved.
+        seconds = zip_longest(*(reblock(read_track(self.path, track, self.rate), self.rate) for track in self.tracks))
+        # Looking ahead tells even a reader that stops at the limit.
+        for count, (parts, following) in enumerate(pairwise(chain(seconds, [()])), 1):
+            if following and count == MAX_DURATION_S:
+                raise too_long(self.path)
+            yield parts[0] if len(parts) == 1 else self._side_by_side(parts)
 
-    def _samples(self, frame: av.AudioFrame) -> Array:
-        samples = frame.to_ndarray().reshape(-1, self.channels)
-        return samples if np.isfinite(samples).all() else np.where(np.isfinite(samples), samples, 0)
+    def _side_by_side(self, parts: tuple[Array | None, ...]) -> Array:
+        """Tracks that have ended are silent."""
+        block, first = np.zeros((max(len(part) for part in parts if part is not None), self.channels), np.float32), 0
+        for track, part in zip(self.tracks, parts, strict=True):
+            if part is not None:
+                block[: len(part), first : first + track.channels] = part
+            first += track.channels
+        return block
