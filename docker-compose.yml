@@ -1,7 +1,7 @@
 # docker compose up --build      See docs/network.md for the variables.
 x-role: &role
   build: .
-  entrypoint: [python, -m, wasn.containers]
+  entrypoint: [python, -P, -m, wasn.containers]  # -P: the image's code, never the mounted checkout's
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

@@ -17,7 +17,11 @@ NO_PROTOCOL = {"protocol_whitelist": "none"}
 # Only to name the cause: HLS, ffconcat, SDP, PLS and DASH.
 PLAYLIST = re.compile(rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat |v=0\s|\[playlist\]|(<[?!][^>]*>\s*)*<MPD)")
 PLAYLIST_BYTES = 1024
-WAV_PACKET_BYTES = 1 << 17  # FFmpeg's own are so small that handling them costs more than decoding
+WAV_OPTIONS = NO_PROTOCOL | {
+    "ignore_length": "1",  # `sound_span` knows better
+    "max_size": str(1 << 16),  # bytes in a packet; handling smaller ones costs more than decoding them
+    "max_probe_packets": "1",  # searched for a compressed stream posing as samples
+}
 # Before version 19, PyAV fails on a tag that is not UTF-8 unless told otherwise. Since then it has no such option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -46,8 +50,9 @@ def open_media(path: Path) -> Iterator[tuple[InputContainer, int]]:
             if span is None:
                 container = av.open(file, "r", container_options=NO_PROTOCOL, **ANY_TAGS)
             else:
-                options = NO_PROTOCOL | {"ignore_length": "1", "max_size": str(WAV_PACKET_BYTES)}
-                container = av.open(_Head(file, span.stop), "r", format="wav", container_options=options, **ANY_TAGS)
+                container = av.open(
+                    _Head(file, span.stop), "r", format="wav", container_options=WAV_OPTIONS, **ANY_TAGS
+                )
             with container:
                 yield container, path.stat().st_size if span is None else len(span)
     except (av.FFmpegError, OSError) as error:

@@ -33,7 +33,7 @@ def with_gaps(frames: Iterable[tuple[Stamped, T]]) -> Iterator[tuple[float, T]]:
         place_s, lag_s, frame = ahead[0]
         gap_s = 0.0
         if past and lag_s - past[-1][1] > MIN_GAP_S:
-            frame_s = max(b[0] - a[0] for a, b in pairwise([*past, *ahead]))
+            frame_s = max(b - a for a, b in pairwise([each[0] for each in past] + [each[0] for each in ahead]))
             gap_s = _step([each[1] for each in past], [each[1] for each in ahead], frame_s)
         while past and past[0][0] < place_s - CONTEXT_S:
             past.popleft()

@@ -25,6 +25,7 @@ from wasn.storage.audio_files import AudioFile
 from wasn.storage.riff import sound_span
 from wasn.storage.time_stamps import Stamped, with_gaps
 
+pytestmark = pytest.mark.dependencies
 FRAME = 1024
 
 
@@ -128,7 +129,7 @@ def test_sound_before_the_picture_is_kept(tmp_path):
     ("name", "codec", "start_s", "cover"),
     [
         ("a.mp3", "libmp3lame", 0, True),
-        ("a.m4a", "aac", 0, True),
+        ("a.mp4", "aac", 0, True),
         ("a.opus", "libopus", 0, False),
         ("a.mka", "flac", 3, False),
     ],
@@ -228,10 +229,9 @@ def test_a_change_of_layout_or_rate_loses_nothing(tmp_path, suffix, codec, forma
         )
     (path := tmp_path / f"both.{suffix}").write_bytes(b"".join(part.read_bytes() for part in parts))
     found, rate = decoded(path), max(rate for _, rate in formats)
-    assert found.shape == (
-        pytest.approx(sum(len(decoded(part)) * rate / AudioFile.open(part).rate for part in parts), abs=2),
-        2,
-    )
+    seconds = sum(len(decoded(part)) / AudioFile.open(part).rate for part in parts)
+    slack_s = 0.05 if suffix == "mp3" else 1e-4  # FFmpeg gives an MP3's first frame at a new rate the old one
+    assert found.shape[1] == 2 and len(found) / rate == pytest.approx(seconds, abs=slack_s)
     for number, (channels, _) in enumerate(formats):
         wanted = np.broadcast_to(heard(channels, rate).T, (2, 3 * rate))
         assert all(0 <= delay_s(found[:, k], wanted[k], 1, rate) - 3 * number < 0.25 for k in range(2))
@@ -375,7 +375,7 @@ def test_a_playlist_that_goes_unrecognized_still_opens_nothing(tmp_path, monkeyp
         AudioFile.open(path)
 
 
-@pytest.mark.parametrize("name", ["take%d.flac", "take%03d.png", "concat:a.flac", "12:30 #2?.flac", "caf\udce9.flac"])
+@pytest.mark.parametrize("name", ["take%d.flac", "take%03d.wav", "concat:a.flac", "12:30 #2?.flac", "caf\udce9.flac"])
 def test_odd_names_stay_file_names(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     path = write(tmp_path / "plain.flac", track("flac")).rename(name)

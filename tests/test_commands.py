@@ -197,16 +197,3 @@ def test_numpy_numbers_serve_as_settings():
 def test_a_mistyped_option_gets_a_suggestion():
     with pytest.raises(wasn.BadInput, match="did you mean 'talkers'"):
         wasn.run(talker=2)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_works_installed_outside_the_checkout(tmp_path, source):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    pip, target = [tmp_path / "env/bin/pip", "--quiet"], f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
-        (target,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", "--no-compile", target], check=True)
-    subprocess.run([tmp_path / "env/bin/wasn", "run", "--out", "out"], cwd=tmp_path, check=True)
-    assert wasn.Result(tmp_path / "out").scores["sdr_improvement_db"] > 10

@@ -7,8 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import eventually
+import soundfile
+from support import RATE, eventually, voice
 
 pytestmark = pytest.mark.containers
 ROOT = Path(__file__).parents[1]
@@ -109,3 +111,30 @@ def test_a_disturbed_node_ends_in_the_right_report(project, action, state):
     assert [node["state"] for node in report["nodes"]] == ["reference", "locked", state]
     assert (report["nodes"][2]["seconds"] == 16) == (state == "locked")
     assert all(node["truth"]["timing_error_ms"] < 8 for node in report["nodes"])
+
+
+def test_a_private_checkout_runs_the_images_code_on_its_own_files(project, tmp_path):
+    """As cloned under umask 077. When root runs this, the stage's user cannot enter it."""
+    private = shutil.copytree(project, tmp_path / "private", ignore=shutil.ignore_patterns("results"))
+    for folder in ("results", "voices", "rooms"):
+        (private / folder).mkdir()
+    for number, name in enumerate(["john", "cori"]):
+        soundfile.write(private / f"voices/{name}.wav", voice(name), RATE)
+        response = np.zeros((64, 3))
+        response[[5 + 20 * number, 15, 25 - 20 * number], [0, 1, 2]] = 0.5
+        soundfile.write(private / f"rooms/{number}.wav", response, RATE)
+    (private / "rooms/mine.toml").write_text(
+        'duration_s = 6\nroom.impulse_responses = ["0.wav", "1.wav"]\ntalkers.count = 2\nnodes.microphones = 1\n'
+    )
+    for path in [private, *private.rglob("*")]:
+        path.chmod(0o700 if path.is_dir() else 0o600)
+    try:
+        docker("compose", "build", cwd=private)
+        (private / "wasn/__init__.py").write_text("raise SystemExit('the code of the checkout ran')")
+        log = docker("compose", "up", cwd=private, WASN_SCENARIO="rooms/mine.toml", WASN_SPEECH="./voices")
+    finally:
+        docker("compose", "down", "--volumes", cwd=private)
+    assert list(private.glob("results/*/report.html")), log
+    report = latest_report(private)
+    assert report["status"] == "ok" and report["settings"]["speech"] == "./voices"
+    assert len(report["settings"]["scenario"]["room"]["impulse_responses"]) == len(report["talkers"]) == 2

@@ -18,7 +18,7 @@ from test_recordings import encode
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# .ci/run has the make targets, test_commands the installation, and test_containers compose.
+# .ci/run has the make targets, test_install the installation, and test_containers compose.
 TESTED_ELSEWHERE = re.compile(r"^(make |pip install |(WASN_\w+=\S+ )*docker compose ).*$", re.MULTILINE)
 
 

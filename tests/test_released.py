@@ -14,6 +14,7 @@ from test_network import free_port
 import wasn
 from wasn.scenarios.loading import load_scenario
 
+pytestmark = pytest.mark.dependencies
 RELEASED = Path(__file__).with_name("released")
 STORED_RATE = 4000
 SPANS_S = {"a": (0, 4), "b": (0.5, 4.5)}
@@ -44,9 +45,9 @@ def test_a_spool_of_audio_replays_to_its_sound(released, codec, most_db):
     assert (released / codec / "frames.spool").read_bytes() == (RELEASED / codec / "frames.spool").read_bytes()
 
 
-@pytest.mark.parametrize(("method", "options"), [("sparse-phase", {"align": "sparse-phase"}), ("stle", {})])
-def test_a_spool_of_features_replays_to_its_offset(released, method, options):
-    node = wasn.replay(released / method, **options).node("b")
+@pytest.mark.parametrize("method", ["sparse-phase", "stle"])
+def test_a_spool_of_features_replays_to_its_offset(released, method):
+    node = wasn.replay(released / method).node("b")
     assert node.offset_s == pytest.approx(0.5, abs=1e-3)
     assert node.bits_per_s["alignment"] == wasn.Result(released / method).node("b").bits_per_s["alignment"]
 

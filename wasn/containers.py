@@ -40,7 +40,10 @@ def _options() -> dict[str, Any]:
 
 
 def _prepare_folders() -> Path:
-    """The one step that needs root. Afterwards this process is the project's owner."""
+    """The one step that needs root. Afterwards this process is the project's owner, in the new results folder.
+
+    It may then be unable to enter the project, so whatever the scenario names must have been read.
+    """
     from wasn.results import fresh_folder
 
     owner = Path("/project/docker-compose.yml").stat()
@@ -54,6 +57,7 @@ def _prepare_folders() -> Path:
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         os.chown(volume, user, SERVICE_USER)
         volume.chmod(0o2770)
+    os.chdir(out)  # the way to it may be closed too
     os.setgroups([SERVICE_USER])
     os.setgid(group)
     os.setuid(user)
@@ -77,7 +81,8 @@ def stage() -> None:
     if kills := only(Kill, map(FAULTS.parse, job.faults)):
         raise BadInput(f"in containers, use docker kill or docker restart in place of the fault {kills[0].name}")
     materials = Materials.gather(scenario, Path("/speech") if speech else None)
-    request.out = out = _prepare_folders()
+    shown = Path("results", _prepare_folders().name)
+    request.out = out = Path()
     staged, keys = Stage(scenario, materials, job), make_keys(job.nodes)
     for number, setup in enumerate(staged.plan(NODES, {}).node_setups().values()):
         (NODES / f"{number:03}.free").write_bytes(
@@ -96,7 +101,7 @@ def stage() -> None:
     result = request.result(
         staged.score(report, out), job, out, ["run", name], scenario=scenario.model_dump(mode="json"), speech=speech
     )
-    show_result(result, Path("results", out.name))
+    show_result(result, shown)
 
 
 def _await_center(patience_s: float) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def as_sources(recordings: Recordings, rate: int | None, scratch: Path) -> dict[
     names, paths = [], []
     for number, (name, recording) in enumerate(given, 1):
         if isinstance(recording, str | os.PathLike):
-            paths.append(AudioFile.open(Path(recording)).path)
+            paths.append(AudioFile.open_recording(Path(recording)).path)
             names.append(os.fsencode(str(name) or paths[-1].stem).decode(errors="replace"))
         else:
             names.append(str(name) or f"node{number}")
