@@ -39,6 +39,10 @@ def _recorded_s(node: Node) -> float:
     return sum(take["seconds"] for take in node["takes"])
 
 
+def _bps(node: Node, kind: str, *channels: str) -> float:
+    return 8 * sum(node["bytes"][channel][kind] for channel in channels) / _recorded_s(node)
+
+
 def _per_node(senders: list[Node], cost: Callable[[Node], float]) -> float | None:
     """The mean over nodes. One that was lost saves nothing: it is charged at least what the others cost."""
     heard = [node for node in senders if _recorded_s(node)]
@@ -53,10 +57,13 @@ def measure(report: Report, job: Job, talkers: int) -> Row:
     scores, senders, cpu_s = report["scores"], report["nodes"][1:], report["fusion_center"]["cpu_s"]
 
     def bps(kind: str, *channels: str) -> float | None:
-        return _per_node(senders, lambda node: 8 * sum(node["bytes"][c][kind] for c in channels) / _recorded_s(node))
+        return _per_node(senders, lambda node: _bps(node, kind, *channels))
 
-    # Audio that no separator asked for was fetched to align.
-    aligns_on_audio = job.aligner.needs == "audio" or not job.mixtures_needed
+    def bps_to_align(node: Node) -> float:
+        # Audio that no separator asked for was fetched to align.
+        on_audio = job.aligner.needs == "audio" or node["fell_back"] or not job.mixtures_needed
+        return _bps(node, "payload", "alignment", *["audio"] * on_audio)
+
     row = scores | scores.get("after", {}) | {f"{key}_before": value for key, value in scores.get("before", {}).items()}
     row |= {
         "locked_share": fmean([node["state"] == "locked" for node in senders] or [1]),
@@ -65,7 +72,7 @@ def measure(report: Report, job: Job, talkers: int) -> Row:
         "audio_bps": bps("payload", "audio"),
         "separation_bps": bps("payload", "separation"),
         "wire_bps": bps("wire", *report["network_bits_per_s"]),
-        "bps_to_align": bps("payload", "alignment", *["audio"] * aligns_on_audio),
+        "bps_to_align": _per_node(senders, bps_to_align),
         "node_cpu_percent": _per_node(senders, lambda node: node["cpu_percent"] or 0),
         "alignment_cpu_s": cpu_s["alignment"] / max(sum(_recorded_s(node) > 0 for node in senders), 1),
     }
