@@ -9,16 +9,18 @@ from wasn.fusion_center.aligners import Pair, Placement
 from wasn.fusion_center.aligners.tracking.audit import audit
 from wasn.fusion_center.aligners.tracking.coarse import Search, searches
 from wasn.fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
+from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, correlations
 from wasn.fusion_center.aligners.tracking.jumps import find_jumps
-from wasn.fusion_center.aligners.tracking.placing import add_jump
+from wasn.fusion_center.aligners.tracking.placing import best_place
 from wasn.fusion_center.aligners.tracking.probe import Match
+from wasn.fusion_center.aligners.tracking.seams import Seams
 from wasn.fusion_center.aligners.tracking.smoothing import settle, smooth
-from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track, correlations
+from wasn.fusion_center.aligners.tracking.track import Track
 from wasn.protocol.aligners import Aligner, SparsePhase
 
 LEAST_FOR_SKEW_S = 3
 WORST_SKEW_ERROR = 5e-6
-SURE_SURPRISE = 100  # below this, a stretch takes its skew from its neighbours as well
+SURE_SURPRISE = 100  # below this, or beside a jump, a stretch takes its skew from its neighbours as well
 SETTLED_SAMPLES = 0.01
 KNOT_TOLERANCE_SAMPLES = 0.002
 CLEAR_POLARITY = 2  # times the energy of the highest peak of the other sign
@@ -40,7 +42,6 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     for _ in range(3):
         if not find_jumps(track, prints):
             break
-        prints = Fingerprints(track)
         smooth(track, prints, 48)
     for _ in range(6):
         if (step := smooth(track, prints, 128)).moved < SETTLED_SAMPLES:
@@ -61,15 +62,20 @@ def _weighted_median(values: Array, weights: Array) -> float:
 
 def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) -> Track:
     """Integrates the stretches' skews, and gives each piece the lag that its envelopes agree on."""
-    matches, half = [match for piece in pieces for match in piece], search.length / 2
-    first, last = (matches[0].centre - 3 * half) // evidence.hop, (matches[-1].centre + 3 * half) // evidence.hop
-    frames_per_block = 4 * evidence.size // evidence.hop * min(4, -(-48 // len(evidence.bins)))
+    matches = [match for piece in pieces for match in piece]
+    cut = np.array(
+        [len(pieces) > 1 and place in (0, len(piece) - 1) for piece in pieces for place in range(len(piece))]
+    )
+    pieces = Seams(evidence, pieces).mended()
+    first = (pieces[0][0].centre - 1.5 * search.length) // evidence.hop
+    last = (pieces[-1][-1].centre + 1.5 * search.length) // evidence.hop
+    frames_per_block = 4 * evidence.size // evidence.hop * evidence.scarcity
     frames = range(max(0, int(first)), min(evidence.frames, int(last)))
     track = Track(evidence, frames, max(1, min(frames_per_block, len(frames) // 4)))
 
     slopes, weights = np.array([(match.slope, match.surprise) for match in matches]).T
     steady = slopes.copy()
-    for index in np.flatnonzero(weights < SURE_SURPRISE):
+    for index in np.flatnonzero(cut | (weights < SURE_SURPRISE)):
         near = slice(max(0, index - 2), index + 3)
         steady[index] = _weighted_median(slopes[near], weights[near])
     track.lags = (
@@ -84,9 +90,9 @@ def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) 
         offsets.append(_weighted_median(np.array(lags), np.array([match.surprise for match in some])))
     track.lags += offsets[0]
     for early, late, size in zip(pieces, pieces[1:], np.diff(offsets), strict=False):
-        reach = half if abs(size) > 0.1 * evidence.rate else 6 * half  # a small jump may have passed unnoticed at first
-        low = max(early[-1].centre - reach, min(early[0].centre, early[-1].centre - half), max(track.jumps, default=0))
-        add_jump(track, low, min(late[0].centre + reach, max(late[-1].centre, late[0].centre + half)), size)
+        low = max(early[-1].centre - early[-1].length / 2, max(track.jumps, default=0) + evidence.hop)
+        place = best_place(track, low, late[0].centre + late[0].length / 2, sum(track.jumps.values()), size)
+        track.jumps[place] = track.jumps.get(place, 0) + size
     return track
 
 
@@ -108,8 +114,8 @@ def _direct_paths(track: Track, prints: Fingerprints) -> tuple[float, bool]:
     And whether their peaks clearly point down, as they do if one device inverts its signal.
     """
     oversampling, groups = 4, list(spans(0, len(track.lags), 8))
-    sums = np.array([prints.read(*group).sum(axis=0) for group in groups[:: -(-len(groups) // 32)]])
-    values = correlations(track, sums, oversampling)
+    sums = np.array([prints.blocks.read(*group).sum(axis=0) for group in groups[:: -(-len(groups) // 32)]])
+    values = correlations(track.evidence, sums, oversampling)
     middle, reach = (
         values.shape[1] // 2,
         round((0.04 if track.evidence.dense else 0.015) * track.evidence.rate * oversampling),

@@ -7,7 +7,8 @@ import numpy as np
 from wasn.dsp import Array
 from wasn.dsp.framing import spans
 from wasn.fusion_center.aligners.tracking.evidence import moving_mean
-from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track, normalized
+from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, normalized
+from wasn.fusion_center.aligners.tracking.track import Track
 
 REACH_BLOCKS = 64
 WITNESS_BLOCKS = 4  # that are summed into one fingerprint
@@ -39,7 +40,7 @@ def _significance(track: Track, prints: Fingerprints) -> Array:
     best = []
     for first, last in spans(0, count, 2 * REACH_BLOCKS):
         low, high = max(first - REACH_BLOCKS, 0), min(last + REACH_BLOCKS, count)
-        rows = prints.read(low, high).view(np.float32)
+        rows = prints.blocks.read(low, high).view(np.float32)
         allowed = np.abs(np.arange(first, last)[:, None] - np.arange(low, high)) >= apart
         likeness = rows[first - low : last - low] @ rows.T * allowed
         windows = np.lib.stride_tricks.sliding_window_view(likeness, min(WITNESS_BLOCKS, high - low), axis=1)
@@ -70,8 +71,8 @@ def _edge(track: Track, prints: Fingerprints, block: int, side: int) -> float:
     if not len(frames):
         return float(track.centres[block])
     others = np.r_[
-        prints.read(max(block - REACH_BLOCKS, 0), max(block - 1 + (side > 0), 0)),
-        prints.read(min(block + 1 + (side > 0), len(track.lags)), min(block + REACH_BLOCKS, len(track.lags))),
+        prints.blocks.read(max(block - REACH_BLOCKS, 0), max(block - 1 + (side > 0), 0)),
+        prints.blocks.read(min(block + 1 + (side > 0), len(track.lags)), min(block + REACH_BLOCKS, len(track.lags))),
     ]
     fits = (normalized(track.cross(frames)) @ others.conj().T).real.max(axis=1, initial=0) / prints.chance
     kept = int(np.r_[0, np.cumsum(np.minimum(fits[::side] - EDGE_SIGMAS, EDGE_SIGMAS))].argmax())

@@ -10,15 +10,20 @@ from dataclasses import replace
 import numpy as np
 
 from wasn.fusion_center.aligners.tracking.evidence import Evidence
-from wasn.fusion_center.aligners.tracking.probe import ALL_SKEWS, Envelopes, Match, Stretch
+from wasn.fusion_center.aligners.tracking.probe import (
+    ALL_SKEWS,
+    LEAST_JUMP_S,
+    NEARBY_S,
+    Envelopes,
+    Match,
+    Stretch,
+    split_at_jumps,
+)
 from wasn.protocol.limits import MAX_SKEW_PPM
 
 STRETCH_FRAMES = (24, 80)
-END_FRAMES = (12, 6)
 MOST_BINS = 500
 LOW_BAND_HZ = 2000
-LEAST_JUMP_S = 0.04  # smaller ones barely lower the coherence, and are left to `jumps`
-NEARBY_S = 0.6
 DECOY_S = 0.3
 CHANCE_NATS = 11  # what the best of many wrong lags and skews reaches
 CLEAR_ENVELOPE_NATS = 10  # what it adds if the envelopes alone single out a lag
@@ -74,9 +79,7 @@ class Search:
                 waiting += ranked[TRIES_PER_ROUND:]
             batch = max(8, SEARCH_STEPS_PER_ROUND // len(self._evidence.reference_envelope))
         matches = sorted(self._matches.values(), key=lambda match: match.centre)
-        if matches:
-            matches = [*self._jumped_end(matches[0], last=False), *matches, *self._jumped_end(matches[-1], last=True)]
-        return self._consistent(self._pieces(matches))
+        return self._consistent(split_at_jumps(matches, self._evidence.rate))
 
     def _suggest(self, index: int) -> list[tuple[float, float]]:
         stretch = self._stretches[index]
@@ -130,39 +133,11 @@ class Search:
                     last = replace(match, skew=float(np.median(skews)))
                 index += step
 
-    def _jumped_end(self, match: Match, *, last: bool) -> list[Match]:
-        """The first or last seconds of the overlap, if a jump parts them from the rest of their stretch."""
-        evidence, rate = self._evidence, self._evidence.rate
-        start, stop = max(0, round(-match.lag)), min(evidence.samples, round(len(evidence.reference) - match.lag))
-        for length in (frames * evidence.size for frames in END_FRAMES if 3 * frames * evidence.size < stop - start):
-            stretch = Stretch(evidence, stop - length if last else start, length, self._columns)
-            lag = match.lag_at(stretch.centre)
-            nearby = stretch.nearby_lag(lag, NEARBY_S * rate)
-            if (stretch.centre > match.centre) == last and abs(nearby - lag) > LEAST_JUMP_S * rate:
-                jumped, kept = (stretch.match(each, [match.skew]) for each in (nearby, lag))
-                if (
-                    jumped.surprise > max(CHANCE_NATS + 4, 1.5 * kept.surprise)
-                    and jumped.coherence > 0.4 * match.coherence
-                ):
-                    return [replace(jumped, skew=match.skew)]
-        return []
-
-    def _pieces(self, matches: list[Match]) -> list[list[Match]]:
-        def slip(one: Match, other: Match) -> float:
-            return min(abs(one.lag_at(other.centre) - other.lag), abs(other.lag_at(one.centre) - one.lag))
-
-        pieces: list[list[Match]] = []
-        for match in matches:
-            if not pieces or slip(pieces[-1][-1], match) > 0.75 * LEAST_JUMP_S * self._evidence.rate:
-                pieces.append([])
-            pieces[-1].append(match)
-        return pieces
-
     def _consistent(self, pieces: list[list[Match]]) -> list[list[Match]]:
         """Time runs one way. A piece that goes back over another is a repeat, and a strong one spoils all."""
         span = len(self._evidence.reference)
         # A stretch that holds a jump has its centre on either side, so pieces may seem to step back a little.
-        least_advance = -0.4 * self.length if span > 2 * self.length else 0.1 * span
+        least_advance = -0.9 * self.length if span > 2 * self.length else 0.1 * span
 
         def weight(piece: list[Match]) -> float:
             return max(match.surprise for match in piece) * max(1, len(piece) / 3)  # up to 3 see one short clip

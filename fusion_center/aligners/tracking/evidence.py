@@ -21,6 +21,7 @@ from wasn.protocol.tape import Tape
 ENVELOPE_HOP_S = 0.016
 BAND_EDGES_HZ = (120, 300, 550, 850, 1250, 1800, 2600, 3800)
 FLOOR_BINS = 32
+AMPLE_BINS = 48
 AUDIO_FLOOR = 5  # times the noise floor, the power at which a bin counts half
 PHASE_FLOOR = 60  # higher, because the node's phases come with no weights of their own
 READ_SAMPLES = 1 << 18
@@ -63,6 +64,11 @@ class Evidence:
     def dense(self) -> bool:
         """Whether the node's audio is at hand, and not just a comb of its phases."""
         return self.hop < self.size
+
+    @property
+    def scarcity(self) -> int:
+        """How many times as many frames it takes to make up for few bins."""
+        return min(4, -(-AMPLE_BINS // len(self.bins)))
 
     @cached_property
     def omega(self) -> Array:

@@ -1,148 +1,113 @@
-"""Dropped samples. After a drop no block matches an earlier one, until the lag is shifted by the drop's size.
-
-The track is cut wherever that may have happened. Segments in which the same seat speaks fix each other's
-shift; the freedom that remains is spent on having as few jumps as possible.
-"""
-
-from collections import Counter
-from dataclasses import dataclass
+"""Dropped samples: wherever the lag that the groups' fingerprints call for changes from one moment to the next."""
 
 import numpy as np
 
 from wasn.dsp import Array
-from wasn.dsp.correlation import parabolic_peak
-from wasn.fusion_center.aligners.tracking.placing import add_jump
-from wasn.fusion_center.aligners.tracking.smoothing import compare_pairs
-from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track, correlations, normalized
+from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, normalized
+from wasn.fusion_center.aligners.tracking.groups import Groups
+from wasn.fusion_center.aligners.tracking.placing import best_place
+from wasn.fusion_center.aligners.tracking.seats import BEYOND_SEATS_S, FARTHEST_MOVE_S, LEAST_JUMP_S, Seats
+from wasn.fusion_center.aligners.tracking.track import Track
 
-REACH = 64
-AHEAD = 4
-EARLIER_SEGMENTS = 6
-SAMPLES_PER_END = 8
-OVERSAMPLING = 2
-LEAST_JUMP_S = 0.0005  # less than this can be a talker who leans
-BEYOND_SEATS_S = 0.008  # without reverberation, less than this can be another seat
-LONG_PAUSE_BLOCKS = 8
-
-
-@dataclass(frozen=True)
-class Link:
-    early: int
-    late: int
-    shift: float  # that makes the late segment match the early one
-    likeness: float
-    reverberant: bool  # bare direct paths match at some shift whoever speaks
+UNSEEN_SKEW = 3e-6  # by which a clock may stray while no one speaks
+LONG_PAUSE_S = 8
+RESTLESS_S = 30
+BRIEF_MOMENTS = 2  # a lag that is left again so soon, for the one before it, was a mistake
+EXAMPLE_MOMENTS = 48
+SLACK_MOMENTS = 1.5  # a moment that holds a jump may have joined either side
+LEAST_PIECE_S = 0.35  # two jumps that are placed closer than this are one
 
 
-class Shifts:
-    """Groups of segments whose shifts are known relative to each other."""
-
-    def __init__(self, count: int) -> None:
-        self.group, self.values = np.arange(count), np.zeros(count)
-
-    def tie(self, early: int, late: int, shift: float) -> None:
-        if self.group[early] != self.group[late]:
-            moved = self.group == self.group[late]
-            self.values[moved] += self.values[early] + shift - self.values[late]
-            self.group[moved] = self.group[early]
+def _without_excursions(offsets: Array, least: float) -> Array:
+    """Which moments to keep."""
+    keep, starts = np.ones(len(offsets), bool), np.flatnonzero(np.abs(np.diff(offsets)) >= least) + 1
+    for start, stop in zip(starts, starts[1:], strict=False):
+        if stop - start <= BRIEF_MOMENTS and keep[start - 1] and abs(offsets[stop] - offsets[start - 1]) < least:
+            keep[start:stop] = False
+    return keep
 
 
-def _segments(track: Track, prints: Fingerprints) -> tuple[list[Array], float]:
-    """The blocks with sound, cut where nothing just ahead matches anything before; and a usual likeness."""
-    count, chance = len(track.lags), prints.chance
-    likeness = compare_pairs(track, prints, min(REACH, count - 1))[0]
-    best, across = likeness[1:4].max(axis=0), np.zeros(count)
-    best[1:] = np.maximum(best[1:], likeness[1, :-1])
-    heard = np.flatnonzero(best > max(3.5 * chance, 0.4 * np.quantile(best, 0.9)))
-    if len(heard) < 4:
-        return [], 0.0
-    for back in range(1, len(likeness) - 1):
-        across[back:] = np.maximum(across[back:], likeness[back + 1 : back + 1 + AHEAD, :-back].max(axis=0))
-    usual = float(np.median(best[heard]))
-    cut = across < max(0.55 * usual, 4 * chance)
-    cut[[0, -1]] = False
-    for place in track.jumps:
-        cut[np.abs(track.centres - place).argmin()] = True
-    heard = heard[~cut[heard]]
-    return [
-        blocks for blocks in np.split(heard, np.flatnonzero(np.diff(np.cumsum(cut)[heard])) + 1) if len(blocks) > 1
-    ], usual
+def _solve(track: Track, prints: Fingerprints) -> tuple[Array, Array, Array]:
+    """The moments that can be placed; for each its seat, and what the jumps before it must add up to."""
+    rate, centres = track.evidence.rate, prints.moments.centres
+    groups = Groups(track, prints)
+    seats, labels = Seats(groups, rate), np.full(len(centres), -1)
+    sizes = np.bincount(seats.seats, [len(members) for members in groups.members])
+    for group, members in enumerate(groups.members):
+        if sizes[seats.seats[group]] > 1:
+            labels[members] = group
+    moments = np.flatnonzero(labels >= 0)
+    labels, jumped = labels[moments], track.jumped(centres[moments])
+    seats.join(labels, centres[moments], jumped)
+    offsets = jumped + seats.shifts[labels]
+    keep = _without_excursions(offsets, LEAST_JUMP_S * rate)
+    return moments[keep], seats.seats[labels][keep], offsets[keep]
 
 
-def _samples(prints: Fingerprints, blocks: Array) -> Array:
-    """A few fingerprints from these blocks, each averaged over neighbours."""
-    groups = np.array_split(blocks, -(-len(blocks) // 3))
-    return normalized(
-        np.array(
-            [
-                sum(prints.read(block, block + 1)[0] for block in group)
-                for group in groups[:: -(-len(groups) // SAMPLES_PER_END)]
-            ]
-        )
-    )
+def _restless(sizes: Array, positions: Array, rate: int) -> Array:
+    """Which jumps are small, and near small ones in the other direction. Those are a talker who walks about."""
+    restless = np.zeros(len(sizes), bool)
+    small = np.abs(sizes) < BEYOND_SEATS_S * rate
+    for own, opposite in ((sizes > 0, sizes < 0), (sizes < 0, sizes > 0)):
+        others, here = positions[small & opposite], positions[small & own]
+        reach = RESTLESS_S * rate
+        restless[small & own] = np.searchsorted(others, here + reach) > np.searchsorted(others, here - reach)
+    return restless
 
 
-def _links(track: Track, prints: Fingerprints, segments: list[Array], least: float) -> list[Link]:
-    links, tails = [], list[Array]()
-    for late, blocks in enumerate(segments):
-        head = _samples(prints, blocks[:REACH])
-        direct = correlations(track, head, OVERSAMPLING).max(axis=1) ** 2 / len(track.evidence.bins)
-        for back, tail in enumerate(reversed(tails), 1):
-            scores = correlations(track, head[:, None] * tail.conj(), OVERSAMPLING)
-            own, other, top = np.unravel_index(scores.argmax(), scores.shape)
-            shift = (parabolic_peak(scores[own, other], int(top)) - scores.shape[-1] // 2) / OVERSAMPLING
-            if (likeness := float(scores[own, other, top])) > least:
-                links.append(Link(late - back, late, shift, likeness, likeness > 2 * direct[own]))
-        tails = [*tails[1 - EARLIER_SEGMENTS :], _samples(prints, blocks[-REACH:])]
-    return sorted(links, key=lambda link: -link.likeness)
+def _examples(prints: Fingerprints, moments: Array, seats: Array, cut: int) -> Array:
+    """A fingerprint of each seat that speaks around a cut, the two moments beside it left out."""
+    sums: dict[int, Array] = {}
+    near = np.r_[max(cut - EXAMPLE_MOMENTS, 0) : cut, cut + 2 : min(cut + 2 + EXAMPLE_MOMENTS, len(moments))]
+    for run in np.split(near, np.flatnonzero(np.diff(moments[near]) > EXAMPLE_MOMENTS) + 1) if len(near) else []:
+        rows = prints.moments.read(moments[run[0]], moments[run[-1]] + 1)
+        for index in run:
+            sums[seats[index]] = sums.get(seats[index], 0) + rows[moments[index] - moments[run[0]]]
+    return normalized(np.array(list(sums.values()), np.complex64).reshape(len(sums), len(prints.moments.weights)))
 
 
-def _solve(links: list[Link], known: Array, rate: int) -> Array:
-    """The change to the jump at each cut, given the jumps `known` there so far."""
-    shifts, before, least = Shifts(len(known) + 1), np.r_[0, np.cumsum(known)], LEAST_JUMP_S * rate
-
-    def total(link: Link) -> float:
-        return abs(link.shift + before[link.late] - before[link.early])
-
-    for link in links:
-        if link.reverberant or total(link) < least:
-            shifts.tie(link.early, link.late, link.shift)
-    while True:  # two cuts that would both be free of a jump settle how their groups lie
-        groups, needs = shifts.group, np.diff(shifts.values) + known
-        votes = {
-            cut: (min(one, other), max(one, other), round(needs[cut] * np.sign(other - one) / least))
-            for cut, (one, other) in enumerate(zip(groups[:-1], groups[1:], strict=True))
-            if one != other
-        }
-        tally = Counter(votes.values())
-        cut = max(votes, key=lambda cut: tally[votes[cut]], default=None)
-        if cut is None or tally[votes[cut]] < 2:
-            break
-        shifts.tie(cut, cut + 1, -known[cut])
-    for link in links:
-        if link.late == link.early + 1 and total(link) > BEYOND_SEATS_S * rate:
-            shifts.tie(link.early, link.late, link.shift)
-    for cut in np.argsort(np.abs(known), kind="stable"):
-        shifts.tie(cut, cut + 1, 0)
-    return np.diff(shifts.values)
+def _merged(jumps: list[tuple[float, float]], rate: int) -> dict[float, float]:
+    kept: list[tuple[float, float]] = []
+    for place, size in sorted(jumps):
+        if kept and place - kept[-1][0] - max(-kept[-1][1], 0) < LEAST_PIECE_S * rate:
+            earlier, more = kept.pop()
+            place, size = earlier if more < 0 else (earlier + place) / 2, size + more
+        kept.append((place, size))
+    return {place: size for place, size in kept if abs(size) >= LEAST_JUMP_S * rate}
 
 
 def find_jumps(track: Track, prints: Fingerprints) -> bool:
-    """Adds, corrects and removes jumps. True if that moved any block by more than a few samples."""
-    segments, usual = _segments(track, prints)
-    if len(segments) < 2:
-        return False
-    least = LEAST_JUMP_S * track.evidence.rate
-    cuts = [track.centres[[early[-1], late[0]]] for early, late in zip(segments, segments[1:], strict=False)]
-    places = [[place for place in track.jumps if low < place < high] for low, high in cuts]
-    known = np.array([sum(track.jumps[place] for place in here) for here in places], float)
-    links = _links(track, prints, segments, max(0.7 * usual, 5.5 * prints.chance))
-    changes = _solve(links, known, track.evidence.rate)
-    for (low, high), here, size in zip(cuts, places, known + changes, strict=True):
+    """Adds, corrects, moves and removes jumps. True if that changed any by more than a few samples."""
+    moments, seats, offsets = _solve(track, prints)
+    rate, centres = track.evidence.rate, prints.moments.centres[moments]
+    read_at, sizes, known = track.lag(centres), np.diff(offsets), np.diff(track.jumped(centres))
+    least = LEAST_JUMP_S * rate + UNSEEN_SKEW * np.diff(centres)
+    restless = _restless(sizes * (np.abs(sizes) >= least), centres[1:], rate)
+    places, unplaced = np.array(sorted(track.jumps)), []
+    for cut in np.flatnonzero((sizes != 0) | (known != 0)):
+        low, high = centres[cut : cut + 2]
+        here = places[(places > low) & (places <= high)]
+        if sum(abs(track.jumps[place]) > 4 * FARTHEST_MOVE_S * rate for place in here) > 1:
+            track.jumps[here[-1]] += sizes[cut] - known[cut]  # a take between them has no fingerprint
+            continue
         for place in here:
             del track.jumps[place]
-        if abs(size) >= least:
-            add_jump(track, low - track.spacing / 2, high + track.spacing / 2, size)
-        elif here or high - low > LONG_PAUSE_BLOCKS * track.spacing:  # the clock wandered while no one spoke
-            track.lags = track.lags + np.interp(track.centres, [low, high], [0, size])
-    return bool((np.abs(changes) >= least).any())
+        if abs(sizes[cut]) >= least[cut] and not restless[cut]:
+            track.jumps[low + 1] = sizes[cut]
+            unplaced.append(cut)
+        elif not restless[cut] and high - low > LONG_PAUSE_S * rate:  # the clock wandered while no one spoke
+            track.lags = track.lags + np.interp(track.centres, [low, high], [0, sizes[cut]])
+
+    slack, placed, earliest = SLACK_MOMENTS * prints.moments.spacing, {}, 0.0
+    for cut, latest in zip(unplaced, [*centres[unplaced[1:]], np.inf], strict=False):
+        low, high = centres[cut : cut + 2]
+        examples, before = _examples(prints, moments, seats, cut), float(track.jumped(low))
+        placed[low + 1] = place = best_place(
+            track, max(low - slack, earliest), min(high + slack, latest + slack / 2), before, sizes[cut], examples
+        )
+        earliest = place + max(-sizes[cut], 0) + track.evidence.hop
+    track.jumps = _merged([(placed.get(place, place), size) for place, size in track.jumps.items()], rate)
+    if len(moments):  # the jumps count from the start, but most of the track should stay where it was read
+        track.lags = track.lags - np.median(track.lag(centres) - read_at)
+    prints.refresh()
+    return bool((np.abs(sizes * ~restless - known) >= least).any())

@@ -4,39 +4,47 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.framing import spans
-from wasn.fusion_center.aligners.tracking.track import Track, normalized
+from wasn.fusion_center.aligners.tracking.fingerprints import likeness, normalized
+from wasn.fusion_center.aligners.tracking.track import Track
 
-EXAMPLE_BLOCKS = 32
+TOLD_BY_COHERENCE_S = 0.1  # at a lag that is less wrong than this, frames still agree with their neighbours
+NEAR_TIE = 0.15  # of one good frame's fit
 
 
-def add_jump(track: Track, low: float, high: float, size: float) -> None:
-    """Puts a jump where, between two positions, the frames stop fitting the lag before it."""
-    evidence, span = track.evidence, EXAMPLE_BLOCKS * track.block_frames
-    # Both sides keep at least a block as their example, or the side without one would always lose.
-    inner = track.frames.start + track.block_frames, track.frames.stop - track.block_frames
-    first, last = np.clip((np.array([low, high]) - evidence.size / 2) // evidence.hop, *inner).astype(int)
-    jumped = float(track.jumped(np.array((low + high) / 2)))
-    examples = (
-        track.fingerprints(range(max(first - span, track.frames.start), first), jumped),
-        track.fingerprints(range(last, min(last + span, track.frames.stop)), jumped + size),
-    )
-    fits = [
-        frame_fits(track, range(first, last), lag, prints)
-        for lag, prints in zip((jumped, jumped + size), examples, strict=True)
-    ]
+def best_place(
+    track: Track, low: float, high: float, before: float, size: float, examples: Array | None = None
+) -> float:
+    """The position between two others at which the frames stop fitting the lag before a jump, and start to fit the
+    one after it. `before` is the sum of the earlier jumps, and `examples` are fingerprints: (seats, bins).
+    """
+    evidence = track.evidence
     orphans = max(0, round(-size / evidence.hop))  # frames that the reference dropped fit neither
-    early, late = np.r_[0, np.cumsum(fits[0])], np.r_[np.cumsum(fits[1][::-1])[::-1], np.zeros(orphans + 1)]
-    frame = first + int((early + late[orphans:]).argmax())
-    place = float(np.clip(evidence.centres(np.array(frame - 0.5)), 1, evidence.samples - 1))
-    track.jumps[place] = track.jumps.get(place, 0) + size
+    first, last = np.clip((np.array([low, high]) - evidence.size / 2) // evidence.hop + 1, 0, evidence.frames).astype(
+        int
+    )
+    last = max(first, last - orphans)
+    pairs = examples is None or abs(size) > TOLD_BY_COHERENCE_S * evidence.rate
+    early = _fits(track, range(first, last), before, examples, pairs=pairs)
+    late = _fits(track, range(first + orphans, last + orphans), before + size, examples, pairs=pairs)
+    scores = np.r_[0, np.cumsum(early - late)]
+    good = np.quantile(np.r_[0, np.maximum(early, late)], 0.75)
+    best = np.flatnonzero(scores >= scores.max() - NEAR_TIE * good)  # in a silence, its middle
+    frame = first + (best[0] + best[-1]) / 2 - 0.5 + (orphans - max(-size, 0) / evidence.hop) / 2
+    return float(np.clip(evidence.centres(np.array(frame)), 1, evidence.samples - 1))
 
 
-def frame_fits(track: Track, frames: range, jumped: float, examples: Array) -> Array:
-    """How well each frame fits at this lag: with an example block, and with its neighbours."""
+def _fits(track: Track, frames: range, jumped: float, examples: Array | None, *, pairs: bool) -> Array:
+    """How well each frame fits at this lag: with the best example, and if `pairs`, with its neighbours."""
     fits, apart = [np.zeros(0)], track.evidence.size // track.evidence.hop
     for first, last in spans(frames.start, frames.stop, 256):
-        cross = normalized(track.cross(np.arange(first, last), jumped))
-        pairs = (cross[apart:] * cross[:-apart].conj()).sum(axis=1).real
-        own = np.pad(pairs, (apart, 0))[: len(cross)] + np.pad(pairs, (0, apart))[: len(cross)]
-        fits.append(own / 2 + (cross @ examples.conj().T).real.max(axis=1, initial=0))
+        cross = normalized(
+            track.cross(np.arange(first - apart, last + apart).clip(0, track.evidence.frames - 1), jumped)
+        )
+        fit = np.zeros(last - first)
+        if examples is not None:
+            fit += likeness(cross[apart:-apart], examples).max(axis=1, initial=0) ** 2
+        if pairs:
+            products = np.maximum(np.vecdot(cross[apart:], cross[:-apart]).real, 0)
+            fit += np.maximum(products[apart:], products[:-apart]) ** 2
+        fits.append(fit)
     return np.concatenate(fits)

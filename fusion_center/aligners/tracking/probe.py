@@ -15,6 +15,8 @@ from wasn.protocol.limits import MAX_SKEW_PPM
 SKEW_REACH = 320e-6  # that one reading of the reference's bins serves
 ALL_SKEWS = sorted(np.linspace(-1, 1, 9) * (MAX_SKEW_PPM * 1e-6 - SKEW_REACH / 4), key=abs)
 LEAST_SURPRISE = 25  # nats against chance
+LEAST_JUMP_S = 0.04  # smaller ones barely lower the coherence, and are left to `jumps`
+NEARBY_S = 0.6
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,18 @@ class Match:
 
     def lag_at(self, position: float) -> float:
         return self.lag + self.slope * (position - self.centre)
+
+
+def split_at_jumps(matches: list[Match], rate: int) -> list[list[Match]]:
+    def slip(one: Match, other: Match) -> float:
+        return min(abs(one.lag_at(other.centre) - other.lag), abs(other.lag_at(one.centre) - one.lag))
+
+    pieces: list[list[Match]] = []
+    for match in matches:
+        if not pieces or slip(pieces[-1][-1], match) > 0.75 * LEAST_JUMP_S * rate:
+            pieces.append([])
+        pieces[-1].append(match)
+    return pieces
 
 
 class Envelopes:
@@ -69,6 +83,10 @@ class Stretch:
     @cached_property
     def _phases(self) -> Array:
         return self._evidence.node_phases(self._frames)
+
+    @property
+    def has_sound(self) -> bool:
+        return bool(self._evidence.node_sound[self.start // self._step : self.stop // self._step].any())
 
     def forget(self) -> None:
         vars(self).pop("_phases", None)

@@ -11,7 +11,8 @@ from scipy.linalg import solveh_banded
 
 from wasn.dsp import Array
 from wasn.dsp.framing import spans
-from wasn.fusion_center.aligners.tracking.track import Fingerprints, Track
+from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints
+from wasn.fusion_center.aligners.tracking.track import Track
 
 WANDER_PER_ROOT_S = 0.14e-6  # of the skew, as a random walk
 TAILS = 4.0  # degrees of freedom of that prior: now and then a clock does change speed at once
@@ -28,7 +29,7 @@ def compare_pairs(track: Track, prints: Fingerprints, reach: int) -> tuple[Array
     count, omega = len(track.lags), track.evidence.omega
     bands = np.zeros((3, reach + 1, count))
     for first, last in spans(0, count, TILE):
-        rows = prints.read(first, min(last + reach, count))
+        rows = prints.blocks.read(first, min(last + reach, count))
         own = rows[: last - first]
         scaled = np.concatenate([own, own * (1j * omega), own * omega**2])
         products = (scaled.view(np.float32) @ rows.view(np.float32).T).reshape(3, len(own), -1)
