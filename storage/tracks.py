@@ -77,7 +77,7 @@ def find_tracks(path: Path) -> list[Track]:
         plain = len(container.streams) == 1 and streams[0].codec_context.name.startswith("pcm_")
         for packet in _packets(container, streams):
             (survey := surveys[packet.stream.index]).add(packet, stamped)
-            sized = plain and survey.formats and streams[0].bit_rate
+            sized = plain and survey.formats and streams[0].codec_context.bit_rate
             if (8 * size / sized if sized else survey.sound_s) >= MAX_DURATION_S + 1:
                 raise too_long(path)
             if sized:
@@ -88,7 +88,8 @@ def find_tracks(path: Path) -> list[Track]:
         zero_s = min(start_s for *_, start_s in found)
         # Time zero is the picture's. Only an encoder's delay is cut for that: earlier sound moves the zero.
         if (picture_s := _picture_start_s(container)) is not None and all(
-            picture_s - start_s <= STAMP_ROUNDING_S + (0 if stream.codec.lossless else MAX_ENCODER_DELAY / rate)
+            picture_s - start_s
+            <= STAMP_ROUNDING_S + (0 if stream.codec_context.codec.lossless else MAX_ENCODER_DELAY / rate)
             for stream, rate, _, start_s in found
         ):
             zero_s = picture_s

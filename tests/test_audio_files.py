@@ -49,7 +49,7 @@ def write(path, *tracks, picture_s=None, cover=False, **options):
         packets = []
         if picture_s is not None:
             video = container.add_stream("mjpeg" if cover else "mpeg4", 25, width=32, height=32)
-            video.pix_fmt = "yuvj420p" if cover else "yuv420p"
+            video.codec_context.pix_fmt = "yuvj420p" if cover else "yuv420p"
             if cover:
                 video.disposition = Disposition.attached_pic
         streams = [
@@ -58,7 +58,7 @@ def write(path, *tracks, picture_s=None, cover=False, **options):
         ]
         if picture_s is not None:
             for number in range(1 if cover else 10):
-                picture = av.VideoFrame(32, 32, video.pix_fmt)
+                picture = av.VideoFrame(32, 32, video.codec_context.pix_fmt)
                 picture.pts = round(25 * picture_s) + number
                 packets += video.encode(picture)
             packets += video.encode()
@@ -66,7 +66,7 @@ def write(path, *tracks, picture_s=None, cover=False, **options):
             own = []
             for first in range(0, len(samples), FRAME):
                 frame = av.AudioFrame.from_ndarray(
-                    samples[first : first + FRAME].reshape(1, -1), "flt", stream.layout.name
+                    samples[first : first + FRAME].reshape(1, -1), "flt", stream.codec_context.layout.name
                 )
                 frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), round(start_s * rate) + first
                 own += stream.encode(frame)
@@ -288,14 +288,10 @@ def sparse_wav(path, size, header, end=b""):
     return path
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("count", [12 * RATE, 2**32 - 1], ids=["wrapped", "clamped"])
-def test_a_wav_past_4_gb_is_read_to_its_end(tmp_path, count):
-    path = sparse_wav(tmp_path / "a.wav", 2**32, wav_header(count, channels=2, rate=48000), pcm(sound()) + TRAILERS)
-    total, last = 0, []
-    for block in AudioFile.open(path).blocks():
-        total, last = total + block.size, [*last[-2:], block.ravel()]
-    assert total == 2**31 + 6 * RATE and np.array_equal(np.concatenate(last)[-6 * RATE :], sound())
+def test_sound_past_4_gb_ends_where_its_metadata_starts(tmp_path, count):
+    with sparse_wav(tmp_path / "a.wav", 2**32, wav_header(count), pcm(sound()) + TRAILERS).open("rb") as file:
+        assert len(sound_span(file)) == 2**32 + 12 * RATE
 
 
 @given(st.lists(st.one_of(st.binary(max_size=12), st.sampled_from([b"data", b"ds64", b"LIST", chunk(b"fmt ", b"")]))))

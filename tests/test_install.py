@@ -14,6 +14,7 @@ from support import QUICK, RATE, command, error_db, simulate, voice
 import wasn
 from wasn.protocol.codecs import Opus
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 SCRIPT = """
 import node, protocol, scenarios, wasn
@@ -40,7 +41,6 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.slow
 def test_the_wheel_has_one_top_level_name(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
@@ -48,7 +48,6 @@ def test_the_wheel_has_one_top_level_name(wheel):
     assert {"wasn/node/process.py", "wasn/scenarios/speech/john.flac", "wasn/report/page.html"} <= {*names}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_works_installed_outside_and_inside_the_checkout(tmp_path, wheel, source):
     run(sys.executable, "-m", "venv", tmp_path / "env")

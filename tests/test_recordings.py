@@ -4,13 +4,10 @@ import pytest
 import soundfile
 import soxr
 from support import RATE, error_db, heard, voice
+from test_audio_files import TRAILERS, decoded, pcm, sound, sparse_wav, wav_header
 
 import wasn
 from wasn.storage.audio_files import AudioFile
-
-
-def decoded(path):
-    return np.concatenate(list(AudioFile.open(path).blocks()))
 
 
 def encode(path, samples, rate, codec, *, video=False):
@@ -77,6 +74,16 @@ def test_sync_keeps_every_channel_at_full_band_unclipped_and_uncut():
     assert error_db(synced["reference"][first : first + 7 * rate, 0], reference) < -120
     assert len(synced["node"]) == pytest.approx(10 * rate, abs=2) and np.abs(synced["node"]).max() > 1.5
     assert error_db(synced["node"][first : first + 7 * rate], wide[rate : 8 * rate]) < -25
+
+
+@pytest.mark.slow
+def test_a_wav_past_4_gb_is_read_to_its_end(tmp_path):
+    count = 12 * RATE  # wrapped
+    path = sparse_wav(tmp_path / "a.wav", 2**32, wav_header(count, channels=2, rate=48000), pcm(sound()) + TRAILERS)
+    total, last = 0, []
+    for block in AudioFile.open(path).blocks():
+        total, last = total + block.size, [*last[-2:], block.ravel()]
+    assert total == 2**31 + 6 * RATE and np.array_equal(np.concatenate(last)[-6 * RATE :], sound())
 
 
 def test_a_file_cut_short_gives_what_it_holds(tmp_path):
