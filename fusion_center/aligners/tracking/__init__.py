@@ -63,9 +63,7 @@ def _weighted_median(values: Array, weights: Array) -> float:
 def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) -> Track:
     """Integrates the stretches' skews, and gives each piece the lag that its envelopes agree on."""
     matches = [match for piece in pieces for match in piece]
-    cut = np.array(
-        [len(pieces) > 1 and place in (0, len(piece) - 1) for piece in pieces for place in range(len(piece))]
-    )
+    cut = np.array([len(pieces) > 1 and match in (piece[0], piece[-1]) for piece in pieces for match in piece])
     pieces = Seams(evidence, pieces).mended()
     first = (pieces[0][0].centre - 1.5 * search.length) // evidence.hop
     last = (pieces[-1][-1].centre + 1.5 * search.length) // evidence.hop

@@ -1,4 +1,7 @@
-"""Where the finished map is borne out by the sound, and where both have sound and nothing matches."""
+"""Where the finished map is borne out by the sound, and where both have sound and nothing matches.
+
+There are two witnesses: the fingerprints, and the envelopes, which outlast codecs, walking talkers and few bits.
+"""
 
 from typing import NamedTuple
 
@@ -7,19 +10,21 @@ import numpy as np
 from wasn.dsp import Array
 from wasn.dsp.framing import spans
 from wasn.fusion_center.aligners.tracking.evidence import moving_mean
-from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, normalized
+from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, likeness
 from wasn.fusion_center.aligners.tracking.track import Track
 
-REACH_BLOCKS = 64
+REACH_BLOCKS = 16
 WITNESS_BLOCKS = 4  # that are summed into one fingerprint
-APART_S = 3  # sparse phases cannot follow frequent drops, so only a match across this long shows that there are none
-MATCH_SIGMAS = 4.0
-ENVELOPE_MATCH = 0.6  # the correlation at which envelopes vouch for audio whose phases a codec or a walk has spoilt
-ENVELOPE_STEPS = 127
-SILENCE_WEIGHT = 0.15  # per second, against 1 for a mismatch: scattered clicks do not add up
-LEAST_MISMATCH_S = 0.9
+CHANCE_SIGMAS, MATCH_SIGMAS = 2, 6
+MATCH_CORRELATION = 0.45  # of the envelopes over 2 s; chance reaches 0.3
+CORRELATION_STEPS = 127
+CLEAR_SUPPORT = 1.8  # a match must reach this somewhere; 1 is enough to go on
+SILENCE_WEIGHT = 0.15  # against 1 for a mismatch, so that scattered clicks do not add up
+LEAST_MISMATCH_S = 0.6
 LEAST_UNMATCHED_S = 1.5
-EDGE_SIGMAS = 3.0
+EDGE_REACH_S = 1.5
+# Sparse phases miss some drops when they come this often, and the envelopes cannot tell.
+CROWD, CROWD_S, DROP_S = 4, 30, 0.5
 
 
 class Audit(NamedTuple):
@@ -27,80 +32,80 @@ class Audit(NamedTuple):
     unmatched_s: tuple[tuple[float, float], ...]
 
 
-def runs(flags: Array) -> list[tuple[int, int]]:
+def _runs(flags: Array) -> list[tuple[int, int]]:
     """The start and stop of each run of true values."""
     edges = np.flatnonzero(np.diff(np.r_[False, flags, False])).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _significance(track: Track, prints: Fingerprints) -> Array:
-    """How far each block's likeness to the best few others stands above chance, in standard deviations."""
-    count, evidence = len(track.lags), track.evidence
-    apart = 1 if evidence.dense else max(1, min(round(APART_S * evidence.rate / track.spacing), count // 3))
-    best = []
-    for first, last in spans(0, count, 2 * REACH_BLOCKS):
+def _sigmas(track: Track, prints: Fingerprints, positions: Array) -> Array:
+    """How far the block at each position is more like some others than chance, in standard deviations."""
+    count, best = len(track.lags), [np.zeros(1)]
+    for first, last in spans(0, count, 4 * REACH_BLOCKS):
         low, high = max(first - REACH_BLOCKS, 0), min(last + REACH_BLOCKS, count)
-        rows = prints.blocks.read(low, high).view(np.float32)
-        allowed = np.abs(np.arange(first, last)[:, None] - np.arange(low, high)) >= apart
-        likeness = rows[first - low : last - low] @ rows.T * allowed
-        windows = np.lib.stride_tricks.sliding_window_view(likeness, min(WITNESS_BLOCKS, high - low), axis=1)
-        best.append(np.maximum(windows.sum(axis=2).max(axis=1) / np.sqrt(WITNESS_BLOCKS), 0.8 * likeness.max(axis=1)))
-    return np.concatenate(best) / prints.chance
+        rows = prints.blocks.read(low, high)
+        pairs = likeness(rows[first - low : last - low], rows)
+        np.fill_diagonal(pairs[:, first - low :], 0)
+        windows = np.lib.stride_tricks.sliding_window_view(pairs, min(WITNESS_BLOCKS, high - low), axis=1)
+        best.append(windows.sum(axis=2).max(axis=1) / np.sqrt(WITNESS_BLOCKS))
+    blocks = np.rint((positions - track.centres[0]) / track.spacing).astype(int)
+    return np.concatenate([*best, [0]])[np.clip(blocks + 1, 0, count + 1)] / prints.chance
 
 
-def _envelopes(track: Track) -> tuple[Array, Array]:
-    """For each step of the node's envelope: whether both have sound, and how the envelopes correlate around it."""
+def _envelopes(track: Track, positions: Array) -> tuple[Array, Array, Array]:
+    """For each step of the node's envelope: whether both have sound, the envelopes' product, and their mean power."""
     evidence = track.evidence
-    places = track.places(np.arange(len(evidence.node_sound)) * float(evidence.envelope_hop)) / evidence.envelope_hop
+    places = track.places(positions) / evidence.envelope_hop
     inside = (places >= 0) & (places <= len(evidence.reference_sound) - 1)
     steps = np.rint(np.where(inside, places, 0)).astype(int)
     own, other = evidence.node_envelope, evidence.reference_envelope[steps]
-    product, own_power, other_power = (
-        moving_mean(np.einsum("sb,sb->s", *pair) * inside, ENVELOPE_STEPS)
-        for pair in ((own, other), (own, own), (other, other))
-    )
     both = inside & evidence.node_sound & evidence.reference_sound[steps]
-    return both, product / np.sqrt(own_power * other_power + 1e-9)
+    powers = [moving_mean(np.vecdot(each, each) * inside, CORRELATION_STEPS) for each in (own, other)]
+    scale = inside / np.sqrt(powers[0] * powers[1] + 1e-9)
+    own_power, other_power = (
+        np.vecdot(each, each) / (mean + 1e-9) for each, mean in zip((own, other), powers, strict=True)
+    )
+    return both, np.vecdot(own, other) * scale, inside * (own_power + other_power) / 2
 
 
-def _edge(track: Track, prints: Fingerprints, block: int, side: int) -> float:
-    """Where the match ends next to this matched block: after it for side 1, before it for -1."""
-    evidence, size = track.evidence, track.block_frames
-    first = track.frames.start + (block + min(side, 0)) * size
-    frames = np.arange(max(first, 0), min(first + 2 * size, evidence.frames))
-    if not len(frames):
-        return float(track.centres[block])
-    others = np.r_[
-        prints.blocks.read(max(block - REACH_BLOCKS, 0), max(block - 1 + (side > 0), 0)),
-        prints.blocks.read(min(block + 1 + (side > 0), len(track.lags)), min(block + REACH_BLOCKS, len(track.lags))),
-    ]
-    fits = (normalized(track.cross(frames)) @ others.conj().T).real.max(axis=1, initial=0) / prints.chance
-    kept = int(np.r_[0, np.cumsum(np.minimum(fits[::side] - EDGE_SIGMAS, EDGE_SIGMAS))].argmax())
-    return float(evidence.centres(frames[::side][0] + side * (kept - 0.5)))
+def _crowded(track: Track, positions: Array) -> Array:
+    rate, crowded = track.evidence.rate, np.zeros(len(positions), bool)
+    drops = sorted(place for place, size in track.jumps.items() if abs(size) < DROP_S * rate)
+    for first, last in zip(drops, drops[CROWD - 1 :], strict=False):
+        if last - first < CROWD_S * rate:
+            crowded[slice(*np.searchsorted(positions, [first, last]))] = True
+    return crowded
 
 
 def audit(track: Track, prints: Fingerprints) -> Audit:
-    evidence, step = track.evidence, track.evidence.envelope_hop
-    both, correlation = _envelopes(track)
-    sigmas = _significance(track, prints)
-    matched_blocks = sigmas > min(MATCH_SIGMAS, 0.45 * sigmas.max())
-    blocks = np.floor((np.arange(len(both)) * step - track.centres[0]) / track.spacing + 0.5).astype(int)
-    matched = np.r_[False, matched_blocks, False][np.clip(blocks + 1, 0, len(sigmas) + 1)]
-    if evidence.dense:
-        matched |= correlation > ENVELOPE_MATCH
-    step_s, missed, stretches = step / evidence.rate, np.zeros(len(both), bool), []
-    for start, stop in runs(~matched):
-        gains = np.r_[0, np.cumsum(np.where(both[start:stop], step_s, -SILENCE_WEIGHT * step_s))]
-        least_s = max(LEAST_MISMATCH_S, 0 if evidence.dense else 1.5 * track.spacing / evidence.rate)
-        if (gains - np.minimum.accumulate(gains)).max() < least_s:
-            continue
-        if start and 0 <= blocks[start - 1] < len(sigmas):
-            start = max(0, round(_edge(track, prints, blocks[start - 1], 1) / step))
-        if stop < len(both) and 0 <= blocks[stop] < len(sigmas):
-            stop = round(_edge(track, prints, blocks[stop], -1) / step)
-        start = max(start, int(missed[:stop].nonzero()[0].max(initial=-1)) + 1)
-        heard = start + np.flatnonzero(both[start:stop])
-        missed[heard] = True
-        if len(heard) and (heard[-1] - heard[0]) * step_s >= LEAST_UNMATCHED_S:
-            stretches.append((float(heard[0] * step_s), float((heard[-1] + 1) * step_s)))
-    return Audit(1 - float(missed.sum() / max(both.sum(), 1)), tuple(stretches))
+    evidence = track.evidence
+    step_s, positions = (
+        evidence.envelope_hop / evidence.rate,
+        np.arange(len(evidence.node_sound)) * float(evidence.envelope_hop),
+    )
+    both, product, power = _envelopes(track, positions)
+    support = np.maximum(_sigmas(track, prints, positions) - CHANCE_SIGMAS, 0) / (MATCH_SIGMAS - CHANCE_SIGMAS)
+    support += np.maximum(moving_mean(product, CORRELATION_STEPS), 0) / MATCH_CORRELATION
+    matched = np.zeros(len(both), bool)
+    for start, stop in _runs(support > 1):
+        matched[start:stop] = support[start:stop].max() > CLEAR_SUPPORT
+
+    missed, reach = np.zeros(len(both), bool), round(EDGE_REACH_S / step_s)
+    agreement = np.r_[0, np.cumsum(product - MATCH_CORRELATION * power)]
+    for start, stop in _runs(~matched):
+        gains = np.r_[
+            0, np.cumsum(np.where(both[start:stop] & (support[start:stop] < 1), step_s, -SILENCE_WEIGHT * step_s))
+        ]
+        if (gains - np.minimum.accumulate(gains)).max() > LEAST_MISMATCH_S * evidence.scarcity:
+            inward = min(reach, (stop - start) // 2)  # the envelopes say exactly where they stop and start agreeing
+            low, high = max(start - reach, 0), stop - inward
+            first = low + int(agreement[low : start + inward + 1].argmax())
+            missed[first : high + int(agreement[high : stop + reach].argmin())] = True
+    if not evidence.dense:
+        missed |= _crowded(track, positions)
+    heard = [start + np.flatnonzero(both[start:stop]) for start, stop in _runs(missed)]
+    stretches = [(float(steps[0] * step_s), float((steps[-1] + 1) * step_s)) for steps in heard if len(steps)]
+    return Audit(
+        1 - float((missed & both).sum() / max(both.sum(), 1)),
+        tuple((start_s, stop_s) for start_s, stop_s in stretches if stop_s - start_s >= LEAST_UNMATCHED_S),
+    )

@@ -108,7 +108,7 @@ class Groups:
 
     def _end(self, moments: list[int]) -> End:
         runs = np.split(moments, np.flatnonzero(np.diff(moments) > 1) + 1)
-        total = sum(self._prints.moments.read(run[0], run[-1] + 1).sum(axis=0) for run in runs)
+        total = np.concatenate([self._prints.moments.read(run[0], run[-1] + 1) for run in runs]).sum(axis=0)
         count, fingerprint = len(moments), normalized(total)
         reliability = (1 - count / likeness(total, total)) * count / (count - 1) if count > 1 else self._usual
         reliability = float(np.clip(reliability, LEAST_RELIABILITY * self._usual, 1))

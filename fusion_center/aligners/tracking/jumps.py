@@ -55,15 +55,14 @@ def _restless(sizes: Array, positions: Array, rate: int) -> Array:
     return restless
 
 
-def _examples(prints: Fingerprints, moments: Array, seats: Array, cut: int) -> Array:
+def _examples(prints: Fingerprints, moments: Array, seats: Array, cut: int) -> Array | None:
     """A fingerprint of each seat that speaks around a cut, the two moments beside it left out."""
-    sums: dict[int, Array] = {}
     near = np.r_[max(cut - EXAMPLE_MOMENTS, 0) : cut, cut + 2 : min(cut + 2 + EXAMPLE_MOMENTS, len(moments))]
-    for run in np.split(near, np.flatnonzero(np.diff(moments[near]) > EXAMPLE_MOMENTS) + 1) if len(near) else []:
-        rows = prints.moments.read(moments[run[0]], moments[run[-1]] + 1)
-        for index in run:
-            sums[seats[index]] = sums.get(seats[index], 0) + rows[moments[index] - moments[run[0]]]
-    return normalized(np.array(list(sums.values()), np.complex64).reshape(len(sums), len(prints.moments.weights)))
+    if not len(near):
+        return None
+    runs = np.split(moments[near], np.flatnonzero(np.diff(moments[near]) > EXAMPLE_MOMENTS) + 1)
+    rows = np.concatenate([prints.moments.read(run[0], run[-1] + 1)[run - run[0]] for run in runs])
+    return normalized(np.array([rows[seats[near] == seat].sum(axis=0) for seat in np.unique(seats[near])]))
 
 
 def _merged(jumps: list[tuple[float, float]], rate: int) -> dict[float, float]:
@@ -84,7 +83,7 @@ def find_jumps(track: Track, prints: Fingerprints) -> bool:
     least = LEAST_JUMP_S * rate + UNSEEN_SKEW * np.diff(centres)
     restless = _restless(sizes * (np.abs(sizes) >= least), centres[1:], rate)
     places, unplaced = np.array(sorted(track.jumps)), []
-    for cut in np.flatnonzero((sizes != 0) | (known != 0)):
+    for cut in np.flatnonzero((sizes != 0) | (known != 0)).tolist():
         low, high = centres[cut : cut + 2]
         here = places[(places > low) & (places <= high)]
         if sum(abs(track.jumps[place]) > 4 * FARTHEST_MOVE_S * rate for place in here) > 1:
