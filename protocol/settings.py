@@ -27,7 +27,12 @@ class Settings:
     name: ClassVar[str]
 
     def __str__(self) -> str:
-        return spell(self.name, {key: value for key, value in vars(self).items() if value is not None})
+        """Equal settings are spelt alike, whether a number was given as 1000 or as 1000.0."""
+        values = {key: value for key, value in vars(self).items() if value is not None}
+        return spell(
+            self.name,
+            {key: repr(value).removesuffix(".0") if type(value) is float else value for key, value in values.items()},
+        )
 
     @classmethod
     def about(cls) -> str:

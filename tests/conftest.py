@@ -5,6 +5,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 from pathlib import Path
 
 import pytest
+from hosts import Hosts
 from hypothesis import settings
 
 import wasn
@@ -41,3 +42,9 @@ def exported(tmp_path_factory):
 @pytest.fixture(scope="session")
 def files(exported):
     return [exported / f"{name}.wav" for name in "abc"]
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    with Hosts(tmp_path) as hosts:
+        yield hosts

@@ -146,6 +146,8 @@ def test_replay_runs_other_methods_without_nodes():
     assert again.nodes[1].bits_per_s["audio"] == first.nodes[1].bits_per_s["audio"]
     features_only = simulate("hall", align="stle", separator="none")
     assert wasn.replay(features_only).nodes[1].offset_s == features_only.nodes[1].offset_s
+    by_default = simulate(separator="none")
+    assert wasn.replay(by_default).scores == by_default.scores
     with pytest.raises(wasn.BadInput, match="neither the nodes' audio nor the features"):
         wasn.replay(features_only, align="gcc-phat")
 

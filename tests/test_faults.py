@@ -46,6 +46,37 @@ def test_best_effort_works_around_the_gaps(method):
     assert result.scores["timing_error_ms"] < 10
 
 
+@pytest.mark.parametrize("method", ["sparse-phase", "waveform"])
+@pytest.mark.parametrize(("at_s", "lost_s", "state"), [(9.5, 1, "locked"), (3.5, 1, "locked"), (1.5, 9, "lost")])
+def test_state_and_seconds_follow_what_arrived(method, at_s, lost_s, state):
+    faults = [f"partition:node=b,at={at_s},duration={lost_s}"]
+    result = simulate(
+        changes={"duration_s": 10},
+        separator="none",
+        align=method,
+        delivery="best-effort",
+        faults=faults,
+        fallback=False,
+    )
+    node = result.report["nodes"][1]
+    assert node["state"] == state and result.status == ("ok" if state == "locked" else "degraded")
+    assert node["seconds"] == pytest.approx(10 - lost_s, abs=0 if method == "waveform" else 1.1)
+    assert node["seconds"] + node["missing_s"] == 10 and any("did not arrive" in note for note in result.notes)
+
+
+def test_a_node_stays_until_the_fusion_center_knows_what_it_gave_up():
+    faults = ["partition:node=b,at=6.5,duration=1", "partition:node=b,at=8.5,duration=3"]
+    result = simulate(separator="none", align="waveform", delivery="best-effort", faults=faults)
+    assert (result.node("b").state, result.report["nodes"][1]["seconds"]) == ("locked", 7)
+
+
+def test_holes_in_the_outputs_make_a_run_degraded():
+    result = simulate(
+        delivery="best-effort", faults=["partition:node=b,at=2.5,duration=2"], talkers=3, separator="gcc-mask"
+    )
+    assert result.node("b").state == "locked" and "b arrived only in part" in result.report["verdict"]
+
+
 def test_a_narrow_link_loses_frames_only_at_best_effort():
     node = simulate(
         separator="none", align="waveform", delivery="best-effort", faults=["bandwidth:node=b,kbps=100"]

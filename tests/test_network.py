@@ -2,85 +2,26 @@
 
 import json
 import os
-import random
 import signal
 import socket
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 import soundfile
 import zmq
+from hosts import free_port, hearing_ctrl_c
 from support import QUICK, alive, command, eventually, simulate, start
 
 import wasn
 from wasn.protocol.keys import Key, make_keys
 from wasn.protocol.limits import MAX_MESSAGE_BYTES
 from wasn.protocol.messages import Frame, Heartbeat, Hello, decode, encode
-from wasn.protocol.sockets import FREE_PORTS, Address, connect
-
-
-def free_port():
-    """The first of two."""
-    while True:
-        port = random.SystemRandom().choice(FREE_PORTS)
-        with (
-            suppress(OSError),
-            socket.create_server(("127.0.0.1", port)),
-            socket.create_server(("127.0.0.1", port + 1)),
-        ):
-            return port
-
-
-class Hosts(ExitStack):
-    """The single roles, as on separate machines."""
-
-    def __init__(self, folder):
-        super().__init__()
-        self.folder, self.out, self.port = folder, folder / "out", free_port()
-        assert command("keys", "a", "b", "--out", folder).returncode == 0
-
-    def start(self, *words, **popen):
-        process = self.enter_context(start(*words, **popen))
-        self.callback(process.kill)
-        return process
-
-    def center(self, task="align", *words):
-        key = self.folder / "fusion-center.key"
-        return self.start(
-            "fusion-center", task, "--key", key, "--bind", f"127.0.0.1:{self.port}", "--out", self.out, *words
-        )
-
-    def node(self, name, source, *words, port=None, **popen):
-        return self.start(
-            "node",
-            source,
-            "--key",
-            self.folder / f"{name}.key",
-            "--connect",
-            f"127.0.0.1:{port or self.port}",
-            *words,
-            **popen,
-        )
-
-    def report(self, center, status=0):
-        _, errors = center.communicate(timeout=60)
-        assert center.returncode == status, errors
-        return json.loads((self.out / "report.json").read_text())
-
-    def spooled(self):
-        return (self.out / "frames.spool").stat().st_size if (self.out / "frames.spool").exists() else 0
-
-
-@pytest.fixture
-def hosts(tmp_path):
-    with Hosts(tmp_path) as hosts:
-        yield hosts
+from wasn.protocol.sockets import Address, connect
 
 
 @contextmanager
@@ -261,8 +202,7 @@ def test_bad_frames_are_counted_against_their_sender_and_do_no_harm(hosts, files
 @pytest.fixture
 def running(tmp_path, files):
     """A real-time run, once its four children have met."""
-    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
-    with start("sync", *files, "--pace", "realtime", "--out", tmp_path / "out", preexec_fn=hearing) as launcher:
+    with start("sync", *files, "--pace", "realtime", "--out", tmp_path / "out", preexec_fn=hearing_ctrl_c) as launcher:
         eventually(lambda: (spool := tmp_path / "out/frames.spool").exists() and spool.stat().st_size > 100_000)
         children = psutil.Process(launcher.pid).children()
         assert len(children) == 4

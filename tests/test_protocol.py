@@ -169,7 +169,8 @@ REGISTRIES = [ALIGNERS, SEPARATORS, CODECS, FAULTS]
 @pytest.mark.parametrize("registry", REGISTRIES[:3], ids=lambda registry: registry.what)
 def test_settings_spell_themselves(registry):
     for name in list(registry.kinds):
-        assert registry.parse(str(registry.parse(name))) == registry.parse(name)
+        again = registry.parse(spelt := str(registry.parse(name)))
+        assert again == registry.parse(name) and str(again) == spelt
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import soundfile
 import soxr
+from hosts import free_port
 from support import RATE, error_db, heard, start, voice
-from test_network import free_port
 
 import wasn
 from wasn.scenarios.loading import load_scenario
