@@ -13,6 +13,7 @@ REACH = TAPS // 2
 DEGREE = 6
 KAISER_BETA = 8.6
 CACHE_FRIENDLY_SAMPLES = 4096
+ON_SAMPLE = 1e-4  # a position this near a sample is off it only by rounding
 
 
 @cache
@@ -27,7 +28,7 @@ def _branches() -> Array:
 def interpolate(read: Reader, positions: Array) -> Array:
     """The signal at ascending fractional sample positions: (positions, channels)."""
     nearest = np.rint(positions).astype(np.int64)
-    if np.abs(positions - nearest).max() < 1e-5:  # whole samples are copied exactly
+    if np.abs(positions - nearest).max() < ON_SAMPLE:  # whole samples are copied exactly
         return read(nearest[0], nearest[-1] + 1)[nearest - nearest[0]]
     whole = np.floor(positions).astype(np.int64)
     fraction = (positions - whole - 0.5).astype(np.float32)
@@ -49,8 +50,8 @@ def warp(read: Reader, time_map: TimeMap, start: int, stop: int, *, rate: int, c
     """A node's signal at reference samples `start` to `stop`, silent where the node has none."""
     out = np.zeros((stop - start, channels), np.float32)
     for piece in time_map.pieces():
-        first = max(start, int(np.ceil(piece.start_s * rate - 1e-6)))
-        last = min(stop, int(np.ceil(piece.end_s * rate - 1e-6)))
+        first = max(start, int(np.ceil(piece.start_s * rate - ON_SAMPLE)))
+        last = min(stop, int(np.ceil(piece.end_s * rate - ON_SAMPLE)))
         if first < last:
             positions = np.interp(np.arange(first, last), piece.reference_s * rate, piece.node_s * rate)
             out[first - start : last - start] = interpolate(read, positions)

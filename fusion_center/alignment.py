@@ -8,7 +8,7 @@ from wasn.dsp.intervals import total, without
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces, readings
 from wasn.fusion_center.aligners import Pair, Placement, estimator
-from wasn.fusion_center.layout import Lane, Layout
+from wasn.fusion_center.layout import LONG_MISMATCH_S, Lane, Layout
 from wasn.fusion_center.network import Network
 from wasn.fusion_center.snapshot import Snapshot
 from wasn.fusion_center.take import Take
@@ -92,10 +92,11 @@ class Placer:
         return bool(lane.take.audio_entries)
 
     def _is_new(self, attempt: str, anchor: Lane, lane: Lane) -> bool:
-        """Whether this has not been tried with what is now at hand. Between unplaced lanes, either way counts."""
-        ends = [(each, each.by_audio, bool(each.take.audio_entries)) for each in (anchor, lane)]
-        key = (attempt, *ends) if lane.pieces else (attempt, frozenset(ends))
-        return key not in self._tried and not self._tried.add(key)  # type: ignore[func-returns-value]
+        """Whether this has not been tried, either way round, with what is now at hand. Now it has."""
+        key = attempt, frozenset((each, each.by_audio, bool(each.take.audio_entries)) for each in (anchor, lane))
+        is_new = key not in self._tried
+        self._tried.add(key)
+        return is_new
 
     def _through_others(self, layout: Layout, lane: Lane) -> bool:
         """Another anchor for a lane that is unplaced, or has parts that its anchors did not hear."""
@@ -112,7 +113,7 @@ class Placer:
         return False
 
     def _anchors(self, layout: Layout, lane: Lane) -> Iterator[Lane]:
-        others = [each for each in layout.lanes if each is not lane and each.locked]
+        others = [each for each in layout.lanes if each is not lane and each.locked and each.through is not lane]
         if not lane.locked:
             if lane.pieces:  # a baseline's best guess gives way only where there is new sound to match
                 known = pieces.reference_spans(layout.axis.pieces)
@@ -197,7 +198,7 @@ class Placer:
 
 
 def _needs_help(lane: Lane) -> bool:
-    return not lane.locked or bool(lane.doubts) or (lane.placement.matched_share or 1) < 0.9
+    return not lane.locked or total(lane.unmatched) >= LONG_MISMATCH_S or lane.matches_poorly
 
 
 def _shared_s(found: Placement, anchor: Lane) -> float:

@@ -3,11 +3,13 @@
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from wasn.dsp.intervals import Span, at_least, total, without
 from wasn.dsp.levels import has_sound
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces
-from wasn.fusion_center.layout import Lane
+from wasn.fusion_center.layout import LEAST_MATCHED_SHARE, Lane
 from wasn.fusion_center.snapshot import Stream
 from wasn.protocol.job import Job
 
@@ -16,7 +18,7 @@ NEGLIGIBLE_OVERLAP_S = 0.1  # two takes of one device can seem to overlap by the
 SHORTEST_LOCK_S = 1
 LEAST_ARRIVED = 0.5  # of a node's sound, or it is lost
 BEARABLE_LOSS = 0.1  # of its audio, where the user chose best-effort delivery
-KNOT_TOLERANCE_S = 1e-9
+KNOT_TOLERANCE_S, KNOT_DECIMALS = 1e-9, 10
 
 
 def unplaced(lane: Lane) -> list[tuple[Span, str]]:
@@ -83,7 +85,7 @@ def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[La
         else None,
         "confidence": min((each for lane in judged if (each := lane.confidence) is not None), default=None),
         "matched_share": fmean(shares.values(), [lane.take.seconds for lane in shares]) if shares else None,
-        "time_map": time_map and time_map.knots,
+        "time_map": time_map and np.round(time_map.knots, KNOT_DECIMALS).tolist(),
         "inverted": bool(longest and longest.inverted),
         "rate": stream.hello and stream.hello.rate,
         "true_rate": longest.take.rate * longest.take.speed if longest and longest.take.speed != 1 else None,
@@ -116,5 +118,6 @@ def is_troubled(node: dict[str, Any], job: Job) -> bool:
     return (
         node["state"] in ("unlocked", "lost")
         or bool(left_out or node["unmatched"] or node["shared_key"])
+        or (node["matched_share"] is not None and node["matched_share"] < LEAST_MATCHED_SHARE)
         or node["missing_s"] > bearable * (node["seconds"] + node["missing_s"]) + 1e-6
     )

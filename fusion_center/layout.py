@@ -14,6 +14,7 @@ from wasn.fusion_center.take import Take
 
 LONG_MISMATCH_S = 5  # in which both have sound and nothing matches; less may be noise near one device
 LEAST_MATCH_S = 0.5
+LEAST_MATCHED_SHARE = 0.6
 SAME_LAG_S = 0.001  # two devices agree on the length of a gap to within this
 SAME_CUT_S, SAME_CUT_IN_SILENCE_S = 1, 10  # and on its place to within this
 PROPAGATION_S = 0.05  # by which two anchors can disagree on a node's lag
@@ -28,6 +29,7 @@ class Lane:
     through: "Lane | None" = None  # the anchor that placed most of it
     pieces: p.Pieces = field(default_factory=list)  # with the parts that only continue their neighbours
     checked: list[Span] = field(default_factory=list)  # compared with an anchor that was recording then
+    bridged: list[Span] = field(default_factory=list)  # in a gap of the anchor, and just as long as that gap
     unmatched: list[Span] = field(default_factory=list)  # both had sound, and nothing matched
     unanchored: list[Span] = field(default_factory=list)  # long parts of that with no match on either side
     inverted: bool = False
@@ -55,13 +57,17 @@ class Lane:
         )
 
     @property
+    def matches_poorly(self) -> bool:
+        return self.matched_share is not None and self.matched_share < LEAST_MATCHED_SHARE
+
+    @property
     def confidence(self) -> float | None:
         confidence, at_first, now = self.placement.confidence, self.placement.matched_share, self.matched_share
         return min(confidence * now / at_first, 1.0) if confidence and at_first and now else confidence
 
     @property
     def unchecked(self) -> list[Span]:
-        return without([(0, self.take.seconds)], self.checked)
+        return at_least(PROPAGATION_S, without([(0, self.take.seconds)], self.checked + self.bridged))
 
 
 class Layout:
@@ -78,8 +84,15 @@ class Layout:
         pieces = _without_slivers(pieces, np.array([piece.end_s for piece in anchor.pieces[:-1]]))
         heard = p.node_spans(p.within_reference(pair, p.node_spans(anchored)))
         unmatched = common(found.unmatched_s, heard)
-        unanchored = _unanchored(pair, at_least(LONG_MISMATCH_S, unmatched), common(heard, found.matched_s or [ALWAYS]))
-        checked = without(heard, at_least(LONG_MISMATCH_S, unmatched))
+        mismatches = at_least(LONG_MISMATCH_S, unmatched)
+        matched = at_least(LEAST_MATCH_S, without(common(heard, found.matched_s or [ALWAYS]), mismatches))
+        unanchored = _unanchored(pair, mismatches, matched)
+        doubted = [
+            (start - SAME_CUT_S, stop + SAME_CUT_S)
+            for start, stop in complement(matched)
+            if common([(start, stop)], mismatches)
+        ]
+        checked = without(common(heard, p.node_spans(pieces)), doubted)
         if not lane.locked:
             pieces = _whole(pieces, lane.take.seconds)
             self.lanes += [lane] * (lane not in self.lanes)
@@ -89,7 +102,7 @@ class Layout:
             checked_s = total(lane.checked)
             self._patch(lane, pieces, checked, unmatched, unanchored)
             lane.through = anchor if total(lane.checked) > 2 * checked_s else lane.through
-        self._open_gaps(lane)
+        self._open_gaps(lane, complement(p.reference_spans(anchor.pieces))[1:-1])
         self._join(lane)
 
     def _patch(
@@ -114,19 +127,27 @@ class Layout:
                 SAME_CUT_S, union([*without(lane.unanchored, news), *common(unanchored, [span])])
             )
 
-    def _open_gaps(self, lane: Lane) -> None:
-        """Makes room wherever the lane holds more time between two pieces than the timeline does."""
+    def _open_gaps(self, lane: Lane, gaps: list[Span]) -> None:
+        """Makes room wherever the lane holds more time between two pieces than the timeline does.
+
+        Where the anchor has one of these `gaps` already, it is that gap which grows.
+        """
         rate, knots, opened_s = self.axis.take.rate, [[-p.FAR_S, -p.FAR_S]], 0.0
-        for (early, _), excess_s in zip(pairwise(lane.pieces), _excesses_s(lane.pieces), strict=True):
+        middles_s = np.reshape(gaps, (-1, 2)).mean(axis=1)
+        for (early, late), excess_s in zip(pairwise(lane.pieces), _excesses_s(lane.pieces), strict=True):
             if excess_s > 0:
-                knots.append([early.end_s, early.end_s + opened_s])
+                at_s = next(iter(middles_s[(middles_s > early.end_s) & (middles_s < late.start_s)]), early.end_s)
+                knots.append([at_s, at_s + opened_s])
                 opened_s += round(excess_s * rate) / rate  # whole samples, so that the axis is still copied exactly
-                knots.append([early.end_s, early.end_s + opened_s])
-        if opened_s:
-            opening = TimeMap.from_knots([*knots, [p.FAR_S, p.FAR_S + opened_s]])
-            at_zero_s = float(opening.to_reference(self.axis.pieces[0].start_s))  # the axis's start stays at 0
-            for each in self.lanes:
-                each.pieces = p.composed(each.pieces, opening.shifted(reference_s=-at_zero_s).pieces())
+                knots.append([at_s, at_s + opened_s])
+        if not opened_s:
+            return
+        opening = TimeMap.from_knots([*knots, [p.FAR_S, p.FAR_S + opened_s]])
+        opening = opening.shifted(reference_s=-float(opening.to_reference(0.0))).pieces()  # the axis starts at 0
+        for each in self.lanes:
+            each.pieces = p.composed(each.pieces, opening)
+            cuts_s = np.array([piece.node_s[0] for piece in each.pieces[1:]])
+            each.bridged = [span for span in each.bridged if not ((cuts_s > span[0]) & (cuts_s < span[1])).any()]
 
     def _join(self, lane: Lane) -> None:
         """Fills the node time between pieces: with a line if the lags agree, and else by continuing the earlier one."""
@@ -137,7 +158,7 @@ class Layout:
             if excess_s:
                 joined += [p.continued(early, between[1]) if between[1] - between[0] > p.INSTANT_S else early, late]
                 continue
-            lane.checked = union([*lane.checked, between]) if not common([between], lane.doubts) else lane.checked
+            lane.bridged += [between] * (not common([between], lane.doubts))
             skip = int(min(between[1] - between[0], late.start_s - early.end_s) < p.INSTANT_S)
             if skip and len(late.node_s) == 2 and late.end_s <= early.end_s:
                 joined.append(early)
@@ -165,7 +186,11 @@ class Layout:
     def gain_s(self, lane: Lane, anchor: Lane) -> float:
         """How much of a locked lane that is still unchecked an anchor could check."""
         heard = anchor.placed  # two lanes' unchecked parts need comparing one way only
-        heard = heard if self.lanes.index(anchor) < self.lanes.index(lane) else p.within(heard, anchor.checked)
+        heard = (
+            heard
+            if self.lanes.index(anchor) < self.lanes.index(lane)
+            else p.within(heard, complement(anchor.unchecked))
+        )
         covered = p.node_spans(p.within_reference(lane.pieces, p.reference_spans(heard)))
         return total(common(lane.unchecked, covered)) + total(without(lane.unanchored, covered))
 
@@ -209,7 +234,7 @@ def _unanchored(pair: p.Pieces, mismatches: list[Span], matched: list[Span]) -> 
     """Where a mismatch is not between two matches of one piece, the map is a guess from there to that piece's end."""
     guesses = []
     for whole in p.node_spans(pair):
-        matches = at_least(LEAST_MATCH_S, without(common([whole], matched), mismatches))
+        matches = common([whole], matched)
         inner = [(matches[0][0], matches[-1][1])] if matches else []
         for outer in without([whole], inner):
             if doubted := common([outer], mismatches):

@@ -9,6 +9,8 @@ from wasn.dsp.time_map import TimeMap
 from wasn.node.outbox import BUFFER_BYTES, Outbox
 from wasn.protocol.messages import CREDIT, Ack, Frame
 
+CAN_LOSE_FRAMES = {"loss", "corrupt", "bandwidth", "partition", "delay"}
+STEP_S = 0.05
 LONGER = {"duration_s": 16, "nodes.microphones": 1}
 
 
@@ -176,21 +178,25 @@ def random_faults(seed):
 
 
 def check_random_mix(seed, driver):
-    result = simulate(changes={"duration_s": 16}, seed=seed, driver=driver, **random_faults(seed))
+    options = random_faults(seed)
+    result = simulate(changes={"duration_s": 16}, seed=seed, driver=driver, **options)
     assert all(np.isfinite(signal).all() for signal in [*result.talkers, *result.synced.values()])
-    assert not [
-        child for child in psutil.Process().children() if {*child.cmdline()} & {"wasn.node", "wasn.fusion_center"}
-    ]
-    for node in result.report["nodes"]:
+    roles = {"wasn.node", "wasn.fusion_center"}
+    assert not [child for child in psutil.Process().children() if {*child.cmdline()} & roles]
+    nodes, faults = result.report["nodes"], result.report["faults"]
+    drops = sum(fault["kind"] == "drop" for fault in faults)
+    for node in nodes:
+        kinds = {fault["kind"] for fault in faults if fault["node"] == node["name"]}
+        can_lose = {"kill", "restart"} | (CAN_LOSE_FRAMES if options["delivery"] == "best-effort" else set())
+        if not kinds & can_lose:
+            company_s = max(other["seconds"] for other in nodes if other is not node)
+            assert node["state"] in ("locked", "reference") or company_s < 8, result.notes
+            assert node["missing_s"] == 0
         if node["state"] == "locked":
             found, true = (TimeMap.from_knots(each["time_map"]) for each in (node, node["truth"]))
-            times_s = np.linspace(0, node["time_map"][-1][0], 200)
-            wrong = np.abs(found.to_reference(times_s) - true.to_reference(times_s)) > 0.012
-            if result.nodes[0].state == "lost" and any(fault["kind"] == "drop" for fault in result.report["faults"]):
-                # Once the reference is gone, the time axis runs on another node's clock, drops and all.
-                wrong &= true.to_reference(times_s) < result.report["nodes"][0]["seconds"]
-            drops = sum(fault["kind"] == "drop" for fault in result.report["faults"])
-            assert wrong.mean() * times_s[-1] <= 0.2 + 2.5 * drops  # a drop's place is known less well than its size
+            times_s = np.concatenate([np.arange(*piece.node_s[[0, -1]], STEP_S)[1:] for piece in found.pieces()])
+            wrong = np.abs(found.to_reference(times_s) - true.to_reference(times_s)) > 0.008
+            assert wrong.sum() * STEP_S <= 0.5 * drops, result.notes  # a drop's place is known less well than its size
 
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 200))])

@@ -9,6 +9,7 @@ from wasn.drivers import Report
 from wasn.protocol.job import Job
 
 SHORTEST_PAUSE_S = 1  # a shorter gap is called a drop
+NOTABLE_SHARE = 0.8
 VIDEO_SKEW_PPM = (900, 1100)  # 23.976 frames a second against 24 is 1,001 ppm
 ADVICE = {
     "short": "it lasts under a second, which is too short to match",
@@ -77,6 +78,8 @@ def _node_notes(node: dict[str, Any], report: Report, job: Job) -> Iterator[str]
     if node["cut"]:
         parts = ", ".join(f"{length(end_s - start_s)} at {clock(start_s)}" for start_s, end_s in node["cut"])
         yield f"To follow the reference, these parts of {name} are cut: {parts}."
+    if node["matched_share"] is not None and node["matched_share"] < NOTABLE_SHARE:
+        yield f"{node['matched_share']:.0%} of the time in which {name} and the others have sound matches."
     for span in node["unmatched"]:
         yield f"{name} has sound that matches no other's {_between(*span)}; it is placed by the sound around it."
     for part in node["unplaced"]:

@@ -17,7 +17,7 @@ def _trouble(node: dict[str, Any]) -> str:
         return f"is {node['state']}"
     if node["shared_key"] or any(part["cause"] == "overlap" for part in node["unplaced"]):
         return "was recorded twice"
-    return "matches only in part" if node["unmatched"] or node["unplaced"] else "arrived only in part"
+    return "arrived only in part" if node["missing_s"] and not node["unmatched"] else "matches only in part"
 
 
 def verdict(report: Report) -> str:

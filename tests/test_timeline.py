@@ -1,0 +1,274 @@
+"""Recordings as people bring them: every device's sound must be in the outputs, at its true time."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from scipy.signal import correlate, oaconvolve
+from support import RATE, command, error_db, music, simulate, voice
+
+import wasn
+
+
+@cache
+def talk(seconds=60):
+    """Three talkers' dry tracks. They take turns of 5 s, and say nothing twice."""
+    tracks, names = np.zeros((3, seconds * RATE), np.float32), ["john", "cori", "ljspeech"]
+    for turn in range(seconds // 5):
+        words = voice(names[turn % 3])[turn // 3 * 5 * RATE :][: 5 * RATE]
+        tracks[turn % 3, turn * 5 * RATE :][: len(words)] = words
+    return tracks
+
+
+def microphone(seed, gains=(1, 1, 1), seconds=60):
+    random = np.random.default_rng(seed)
+    sound = 2e-4 * random.standard_normal(seconds * RATE)
+    for track, gain in zip(talk(seconds), gains, strict=True):
+        echo = 0.03 * random.standard_normal(3000) * np.exp(-np.arange(3000) / 600)
+        sound += gain * oaconvolve(track, np.r_[np.zeros(random.integers(5, 40)), 0.5, echo])[: len(sound)]
+    return sound.astype(np.float32)
+
+
+class Device:
+    """Records these spans of true time, one after another."""
+
+    def __init__(self, seed, spans=((0, 60),), *, ppm=0, gains=(1, 1, 1), rate=RATE, label=None):
+        self.sound, self.spans = microphone(seed, gains), spans
+        kept = np.concatenate([self.sound[round(start * RATE) : round(stop * RATE)] for start, stop in spans])
+        own_rate = rate * (1 + 1e-6 * ppm)
+        self.recording = (kept if own_rate == RATE else soxr.resample(kept, RATE, own_rate)), label or rate
+
+
+def sync(devices, **options):
+    return wasn.sync({name: device.recording for name, device in zip("abcdef", devices, strict=False)}, **options)
+
+
+def share_in_place(result, name, device, zero_s=0, channel=0):
+    """Of the device's half seconds of speech, away from its cuts. `zero_s` is the true time of the timeline's 0."""
+    found = soxr.resample(result.synced[name][:, channel], result.rate, RATE)
+    found, size, slack, good = np.pad(found, 70 * RATE), RATE // 2, RATE // 200, []
+    shift = round((70 - zero_s - result.timeline_start_s) * RATE)
+    for start_s, stop_s in device.spans:
+        for first in range(round((start_s + 0.3) * RATE), round((stop_s - 0.3) * RATE) - size, size):
+            wanted, near = device.sound[first : first + size], found[first + shift - slack :][: size + 2 * slack]
+            if wanted.std() > 0.3 * device.sound.std():
+                good.append(
+                    correlate(near, wanted, "valid").max() > 0.7 * np.linalg.norm(wanted) * np.linalg.norm(near)
+                )
+    return np.mean(good)
+
+
+def assert_all_in_place(result, devices, least=1.0):
+    shares = [
+        share_in_place(result, name, each, devices[0].spans[0][0])
+        for name, each in zip("abcdef", devices, strict=False)
+    ]
+    assert result.status == "ok" and min(shares) >= least, (shares, result.notes)
+
+
+def test_what_the_reference_missed_is_kept_and_its_own_samples_are_untouched():
+    devices = [Device(0, [(0, 17), (37, 60)]), Device(1, ppm=30)]
+    assert_all_in_place(result := sync(devices), devices)
+    early, late = result.node("a").time_map.pieces()
+    assert (early.end_s, late.start_s - early.end_s) == (pytest.approx(17, abs=0.3), pytest.approx(20, abs=1e-4))
+    assert result.node("b").skew_ppm == pytest.approx(30, abs=0.3) and len(result.node("b").time_map.pieces()) == 1
+    written, cut = (
+        result.synced["a"][round(-result.timeline_start_s * RATE) :, 0],
+        int(np.ceil(early.end_s * RATE - 1e-4)),
+    )
+    assert error_db(np.r_[written[:cut], written[cut + 20 * RATE : 60 * RATE]], devices[0].recording[0]) < -120
+    assert any(note.startswith("a paused for 20.0 s at 0:1") for note in result.notes)
+    assert result.node("b").matched_share > 0.95 and result.notes[0] in (result.folder / "report.html").read_text()
+
+
+def test_the_reference_timeline_follows_the_first_file_and_says_what_it_cut():
+    devices = [Device(0, [(0, 12), (22, 40)]), Device(1, [(0, 40)])]
+    result = sync(devices, timeline="reference")
+    assert result.node("a").time_map.knots == [[0, 0], [30, 30]] and len(result.synced["b"]) < 30.01 * RATE
+    assert result.node("b").time_map.to_reference(np.array([8, 17, 30])) == pytest.approx([8, 12, 20], abs=0.3)
+    assert result.status == "ok" and any("of b are cut: 10.0 s at 0:1" in note for note in result.notes)
+    assert wasn.replay(result, timeline="all").node("a").time_map.end_s == pytest.approx(40, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [[(0, 15), (25, 60)], [(1, 35), (47, 60)]],
+        [[(0, 20), (40, 60)], [(0, 60)], [(1, 59)]],
+        [[(0, 20), (40, 60)], [(0, 60)], [(30, 60)]],
+        [[(0, 15), (45, 60)], [(2, 24), (33, 58)], [(0, 60)]],
+        [[(0, 15), (45, 60)], [(22, 38)], [(0, 60)]],
+        [[(0, 20)], [(5, 60)], [(8, 30), (40, 60)]],
+        [[(0, 20)], [(5, 35), (42, 60)], [(8, 60)]],
+    ],
+    ids=["both pause", "one gap", "starts in the gap", "pauses in the gap", "only in the gap", "later", "bridge"],
+)
+def test_pauses_anywhere(spans):
+    devices = [Device(seed, own, ppm=35 * seed) for seed, own in enumerate(spans)]
+    assert_all_in_place(result := sync(devices), devices)
+    assert [len(node.time_map.pieces()) for node in result.nodes] == [len(own) for own in spans]
+
+
+def random_spans(seed):
+    """Three devices lose up to eight stretches of 10 ms to 6 s between them, at least 3 s apart."""
+    random, spans, at_s = np.random.default_rng(seed), [[[0.0, 60.0]] for _ in range(3)], 0.0
+    for _ in range(8):
+        at_s, gap_s = at_s + random.uniform(3, 10), np.exp(random.uniform(np.log(0.01), np.log(6)))
+        if at_s + gap_s < 57:
+            own = spans[random.integers(3)]
+            own[-1:] = [own[-1][0], at_s], [at_s := at_s + gap_s, 60.0]
+    return spans
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 30))])
+def test_random_pauses_and_drops_in_any_file(seed):
+    spans, ppm = random_spans(seed), [0, *np.random.default_rng(seed).uniform(-80, 80, 2)]
+    devices = [Device(3 * seed + number, own, ppm=ppm[number]) for number, own in enumerate(spans)]
+    assert_all_in_place(result := sync(devices), devices, least=0.97)
+    assert [len(node.time_map.pieces()) for node in result.nodes] == [len(own) for own in spans]
+    assert [node.skew_ppm for node in result.nodes] == pytest.approx(ppm, abs=1)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)])
+def test_two_tracks_that_share_only_a_call(order):
+    devices = [Device(0, gains=(1, 0, 1)), Device(1, [(1, 60)], gains=(0, 1, 0), ppm=90), Device(2, [(2, 59)], ppm=-30)]
+    devices = [devices[number] for number in order]
+    assert_all_in_place(sync(devices), devices)
+
+
+def test_a_chain_in_any_order_by_features_alone():
+    spans = [(0, 18), (40, 60), (26, 48), (10, 34)]
+    recordings = [Device(seed, [span], ppm=20 * seed).recording for seed, span in enumerate(spans)]
+    result = wasn.align(recordings)
+    assert [node.offset_s for node in result.nodes] == pytest.approx([0, 40, 26, 10], abs=0.005)
+    assert [node["takes"][0]["through"] for node in result.report["nodes"]] == [None, "node3", "node4", "node1"]
+    assert [node.bits_per_s["audio"]["payload"] > 0 for node in result.nodes[1:]] == [False, True, True]
+
+
+def test_if_the_first_file_matches_nothing_the_largest_group_is_synchronized():
+    spans = [(0, 10), (12, 24), (13, 25), (30, 50), (32, 55), (35, 60)]
+    result = sync(devices := [Device(seed, [span]) for seed, span in enumerate(spans)])
+    assert [node.state for node in result.nodes] == ["unlocked"] * 3 + ["reference", "locked", "locked"]
+    assert result.status == "degraded" and share_in_place(result, "f", devices[5], 30) == 1
+    assert result.notes[0].startswith("a is unlocked") and "clock of d" in result.notes[-1]
+    assert soundfile.info(result.folder / "unplaced/a_1.wav").duration == 10
+
+
+@pytest.mark.parametrize("job", [wasn.align, wasn.sync])
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("first", ["timecode", "tone", "music"])
+def test_any_channel_may_carry_the_scene(job, side, first):
+    recordings, time_s = (
+        [Device(seed, [(seed, 15 + seed)]).recording[0] for seed in (0, 1)],
+        np.arange(15 * RATE) / RATE,
+    )
+    other = {
+        "timecode": 0.3 * np.repeat(np.random.default_rng(0).choice([-1, 1], 15 * RATE // 4), 4),
+        "tone": 0.3 * np.sin(2 * np.pi * 1000 * time_s),
+        "music": music(15, 0),
+    }[first]
+    recordings[side] = np.c_[other, recordings[side]]
+    result = job(recordings, rate=RATE)
+    assert result.status == "ok" and result.nodes[1].offset_s == pytest.approx(1, abs=0.003)
+
+
+@pytest.mark.parametrize(("rate", "label"), [(14700, 16000), (16000, 14700), (16683, 16000), (15360, 16000)])
+def test_a_wrong_rate_is_found_and_named(rate, label):
+    devices = [Device(0, [(0, 30)]), Device(1, [(2, 32)], rate=rate, label=label)]
+    assert_all_in_place(result := sync(devices), devices, least=0.97)
+    assert result.node("b").time_map.to_reference(20 * rate / label) == pytest.approx(22, abs=0.003)
+    assert result.report["nodes"][1]["true_rate"] == pytest.approx(rate, rel=2e-3) and "labelled" in result.notes[0]
+
+
+def test_a_node_that_features_cannot_place_pays_for_its_audio():
+    recordings = [Device(0, [(0, 20)]).recording, Device(1, [(19, 40)]).recording, Device(2, [(0, 20)]).recording]
+    frugal, result = (wasn.align(recordings, align="sparse-phase:bps=100", fallback=each) for each in (False, True))
+    assert frugal.nodes[1].state == "unlocked" and "--align waveform" in frugal.notes[0]
+    assert result.nodes[1].offset_s == pytest.approx(19, abs=0.003) and "asked for its audio" in result.notes[0]
+    charged = [[node.bits_per_s["audio"]["payload"] > 1e5 for node in each.nodes[1:]] for each in (frugal, result)]
+    assert charged == [[False, False], [True, False]]
+    assert wasn.replay(result).nodes[1].offset_s == result.nodes[1].offset_s
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "aside_s"),
+    [([(0, 30)], [(0, 12), (35, 60)], [(12, 37)]), ([(0, 8), (10, 30)], [(50, 60), (0, 8), (32, 48)], [(18, 34)])],
+    ids=["resumes after the reference has ended", "a shared intro"],
+)
+def test_what_does_not_match_is_set_aside_and_not_guessed(first, second, aside_s):
+    result = sync(devices := [Device(0, first), Device(1, second)])
+    node = result.report["nodes"][1]
+    assert (result.status, node["state"]) == ("degraded", "locked") and max(
+        node["matched_share"], node["confidence"]
+    ) < 0.6
+    for part, span_s in zip(node["unplaced"], aside_s, strict=True):
+        assert (part["start_s"], part["end_s"]) == pytest.approx(span_s, abs=1)
+        kept = soundfile.read(result.folder / part["file"])[0]
+        assert error_db(kept, devices[1].recording[0][round(part["start_s"] * RATE) :][: len(kept)]) < -120
+    assert (result.synced["b"] != 0).sum() + len(kept) == pytest.approx(len(devices[1].recording[0]), abs=3)
+
+
+def test_a_stretch_between_two_matches_stays_in_place_and_is_flagged():
+    devices = [Device(0, [(0, 40)]), Device(1, [(0, 15), (45, 55), (25, 40)])]
+    result = sync(devices)
+    assert result.status == "degraded" and result.report["nodes"][1]["unmatched"] == [pytest.approx([15, 25], abs=1)]
+    assert (result.synced["b"] != 0).sum() == pytest.approx(40 * RATE, abs=3)
+
+
+def test_inverted_polarity_is_named():
+    first, second = (Device(seed, [(0, 12)]).recording[0] for seed in (0, 1))
+    result = wasn.sync({"a": first, "b": second, "c": -second}, rate=RATE)
+    assert [note.split(",")[0] for note in result.notes] == ["c has inverted polarity"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"), [("silent", "microphone was on"), ("short", "too short"), ("loop", "--max-offset")]
+)
+def test_an_unlocked_node_is_told_why(kind, advice):
+    speech = voice()[: 4 * RATE]
+    pair = {"silent": (speech, 0 * speech), "short": (speech, speech[::-1][:4000]), "loop": (np.tile(speech, 5),) * 2}[
+        kind
+    ]
+    assert advice in wasn.sync(pair, rate=RATE).notes[0]
+
+
+def test_outputs_take_the_highest_rate_unless_told():
+    wide = np.random.default_rng(0).normal(0, 0.1, 5 * 48000).astype("f")
+    recordings = {"call": (soxr.resample(wide, 48000, 8000), 8000), "studio": (wide, 48000)}
+    result = wasn.sync(recordings)
+    assert result.rate == 48000 and np.linalg.norm(result.synced["studio"]) > 0.95 * np.linalg.norm(wide)
+    assert len(wasn.sync(recordings, output_rate=44100).synced["call"]) == pytest.approx(5 * 44100, abs=2)
+
+
+@pytest.mark.parametrize("bits", [16, 24])
+def test_a_folder_becomes_one_file_of_whole_samples(tmp_path, files, bits):
+    (folder := tmp_path / "day one").mkdir()
+    for name, file in zip(["take10.WAV", "take2.wav", "zoom.wav"], files, strict=True):
+        (folder / name).symlink_to(file)
+    for name in ("notes.txt", "._take2.wav"):
+        (folder / name).write_text("no sound")
+    words = ["--multichannel", "--bit-depth", bits, "--driver", "memory", "--out", tmp_path / "out"]
+    assert command("sync", folder / "zoom.wav", folder, *words).returncode == 0
+    result, all_channels = wasn.Result(tmp_path / "out"), soundfile.read(tmp_path / "out/multichannel.wav")[0]
+    assert result.report["multichannel"]["channels"] == ["zoom", "zoom", "take2", "take2", "take10", "take10"]
+    assert np.array_equal(all_channels, np.hstack(list(result.synced.values())))
+    first = round(-result.timeline_start_s * RATE)
+    assert np.array_equal(all_channels[first : first + 10 * RATE, :2], soundfile.read(files[2])[0])
+    assert {soundfile.info(path).subtype for path in result.folder.rglob("*.wav")} == {f"PCM_{bits}"}
+
+
+def test_whole_samples_never_clip():
+    loud = 3 * voice()[: 5 * RATE] / np.abs(voice()[: 5 * RATE]).max()
+    result = wasn.sync([loud, loud / 2], rate=RATE, bit_depth=16)
+    assert error_db(result.synced["node1"][: len(loud), 0], loud / 3) < -60 and "9.5 dB" in result.notes[0]
+
+
+@pytest.mark.parametrize("timeline", ["all", "reference"])
+@pytest.mark.parametrize("method", ["waveform", "oracle"])
+def test_a_simulated_drop_of_the_reference_is_scored_on_either_timeline(timeline, method):
+    options = {"faults": ["drop:node=a,at=6,ms=2000"], "timeline": timeline, "align": method, "talkers": 3}
+    result = simulate(changes={"duration_s": 14}, **options)
+    assert result.scores["within_one_sample"] > 0.99 and result.scores["sdr_improvement_db"] > 9
+    assert result.node("a").time_map.end_s == pytest.approx(14 if timeline == "all" else 12, abs=1e-3)
