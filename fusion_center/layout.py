@@ -143,9 +143,9 @@ class Layout:
         if not opened_s:
             return
         opening = TimeMap.from_knots([*knots, [p.FAR_S, p.FAR_S + opened_s]])
-        opening = opening.shifted(reference_s=-float(opening.to_reference(0.0))).pieces()  # the axis starts at 0
+        onward = opening.shifted(reference_s=-float(opening.to_reference(0.0))).pieces()  # the axis starts at 0
         for each in self.lanes:
-            each.pieces = p.composed(each.pieces, opening)
+            each.pieces = p.composed(each.pieces, onward)
             cuts_s = np.array([piece.node_s[0] for piece in each.pieces[1:]])
             each.bridged = [span for span in each.bridged if not ((cuts_s > span[0]) & (cuts_s < span[1])).any()]
 

@@ -87,4 +87,4 @@ class PcmPipe:
 
 
 def open_source(setup: NodeSetup) -> Source:
-    return PcmPipe(0, *setup.pcm) if setup.source == STDIN else AudioFile.open(Path(setup.source))
+    return PcmPipe(0, *setup.pcm) if setup.source == STDIN else AudioFile.open_recording(Path(setup.source))
