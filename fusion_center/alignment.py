@@ -1,14 +1,14 @@
 """Chooses which takes to compare, and with what, until every take that can be placed lies on the timeline."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 from wasn.dsp.intervals import total, without
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces, readings
 from wasn.fusion_center.aligners import Pair, Placement, estimator
-from wasn.fusion_center.layout import LONG_MISMATCH_S, Lane, Layout
+from wasn.fusion_center.layout import LEAST_MATCHED_SHARE, LONG_MISMATCH_S, Lane, Layout
 from wasn.fusion_center.network import Network
 from wasn.fusion_center.snapshot import Snapshot
 from wasn.fusion_center.take import Take
@@ -37,18 +37,15 @@ def align(
     groups = [placer.grow(axis, lanes)]
     if len(groups[0].lanes) == 1:  # the reference matches nothing, but the others may match each other
         for lane in lanes:
-            if (
-                len(left := [each for each in lanes if not each.pieces]) > 1
-                and lane in left
-                and lane.take.audio_entries
-            ):
+            left = [each for each in lanes if not each.pieces]
+            if lane in left[:-1] and lane.take.audio_entries:
                 groups.append(placer.grow(lane, left))
     layout = max(groups, key=lambda group: len({lane.take.name for lane in group.lanes}))
-    return layout, [lane if lane in layout.lanes else Lane(lane.take, _failure(lane)) for lane in lanes]
+    return layout, [lane if lane in layout.lanes else _unplaced(lane) for lane in lanes]
 
 
-def _failure(lane: Lane) -> Placement:
-    return Placement(ambiguous=lane.placement.ambiguous)
+def _unplaced(lane: Lane) -> Lane:
+    return Lane(lane.take, Placement(ambiguous=lane.placement.ambiguous))
 
 
 def _as_given(job: Job, axis: Lane, lanes: list[Lane]) -> Layout:
@@ -101,31 +98,32 @@ class Placer:
     def _through_others(self, layout: Layout, lane: Lane) -> bool:
         """Another anchor for a lane that is unplaced, or has parts that its anchors did not hear."""
         for anchor in self._anchors(layout, lane):
-            reaches_further = _beyond_s(layout, anchor) >= USEFUL_OVERLAP_S
-            if lane.pieces and not lane.locked and not reaches_further and not anchor.take.audio_entries:
-                continue
-            if reaches_further and (self._reference_lost or not lane.locked) and not self._can_compare(anchor, lane):
-                self.fetch_audio(anchor)  # which costs bits, but may serve many nodes
+            if not self._can_compare(anchor, lane) and (self._reference_lost or not lane.locked):
+                heard = [each for each in layout.lanes if each.take.audio_entries and each.locked]
+                if _beyond_s(anchor, heard) >= USEFUL_OVERLAP_S:
+                    self.fetch_audio(anchor)  # which costs bits, but may serve many nodes
             if self._can_compare(anchor, lane) and self._is_new("plain", anchor, lane):
                 self._second_opinions[lane] += lane.locked
                 if self._accept(layout, anchor, lane, self._compare(layout, anchor, lane)):
                     return True
         return False
 
-    def _anchors(self, layout: Layout, lane: Lane) -> Iterator[Lane]:
-        others = [each for each in layout.lanes if each is not lane and each.locked and each.through is not lane]
-        if not lane.locked:
-            if lane.pieces:  # a baseline's best guess gives way only where there is new sound to match
-                known = pieces.reference_spans(layout.axis.pieces)
-                others = [each for each in others if _outside_s(each, known) >= USEFUL_OVERLAP_S]
-            yield from sorted(others, key=lambda anchor: -_beyond_s(layout, anchor))
-        elif (self._tracking or self._reference_lost) and total(lane.unchecked) >= USEFUL_OVERLAP_S:
-            gains_s = {each: layout.gain_s(lane, each) for each in others if each is not lane.through or lane.by_audio}
-            for anchor in sorted(gains_s, key=lambda each: -gains_s[each]):
-                if gains_s[anchor] >= USEFUL_OVERLAP_S and (
-                    lane.doubts or self._second_opinions[lane] < MOST_SECOND_OPINIONS
-                ):
-                    yield anchor
+    def _anchors(self, layout: Layout, lane: Lane) -> list[Lane]:
+        """Those worth comparing with, the most promising first."""
+        if lane.locked:
+            is_wanted = lane.doubts or self._second_opinions[lane] < MOST_SECOND_OPINIONS
+            if not (
+                is_wanted and total(lane.unchecked) >= USEFUL_OVERLAP_S and (self._tracking or self._reference_lost)
+            ):
+                return []
+        others = [each for each in layout.lanes if each is not lane and each.through is not lane and each.locked]
+        if lane.locked:
+            gains_s = {each: layout.gain_s(lane, each) for each in others if each is not lane.through}
+        else:
+            gains_s = {each: _beyond_s(each, [layout.axis]) for each in others}
+        # An unplaced lane may share sound with any other. A map, even a baseline's guess, needs a reason to change.
+        least_s = USEFUL_OVERLAP_S if lane.pieces else 0
+        return sorted((each for each in gains_s if gains_s[each] >= least_s), key=lambda each: -gains_s[each])
 
     def _can_compare(self, anchor: Lane, lane: Lane) -> bool:
         return bool(anchor.take.audio_entries or (self._tracking and lane.take.audio_entries))
@@ -143,16 +141,14 @@ class Placer:
                 return True
         return False
 
-    def _with_audio(self, layout: Layout, lane: Lane) -> bool:
-        """Where features fail, the node's audio. It is placed afresh, or keeps its old place if that fails too."""
-        if not self._may_fall_back or lane.by_audio or not _needs_help(lane) or not self.fetch_audio(lane):
+    def _with_audio(self, _: Layout, lane: Lane) -> bool:
+        return not lane.locked and self._fall_back(lane)
+
+    def _fall_back(self, lane: Lane) -> bool:
+        """Whether a lane whose features have failed can be tried by its audio from now on."""
+        if not self._may_fall_back or lane.by_audio or not self.fetch_audio(lane):
             return False
         lane.by_audio = True
-        if (anchor := lane.through) and anchor.take.audio_entries:
-            self._is_new("plain", anchor, lane)
-            if (found := self._compare(layout, anchor, lane, (anchor.take, lane.take))).locked:
-                lane.placement = Placement()
-                self._accept(layout, anchor, lane, found)
         return True
 
     def _by_other_readings(self, layout: Layout, lane: Lane) -> bool:
@@ -176,12 +172,15 @@ class Placer:
         start_s = 0.0
         if lane.locked and self._tracking and node.audio_entries and not takes:
             node, start_s = node.excerpt(lane.unchecked[0][0] - MARGIN_S, lane.unchecked[-1][1] + MARGIN_S)
-        found = estimator(Waveform() if lane.by_audio else self._aligner)(Pair(reference, node, bound_s, self._network))
-        return (
-            _mapped(found, TimeMap.linear(start_s, 0, 1), found.time_map and found.time_map.shifted(node_s=start_s))
-            if start_s
-            else found
-        )
+        pair = Pair(reference, node, bound_s, self._network)
+        found = estimator(Waveform() if lane.by_audio else self._aligner)(pair)
+        if found.locked and _is_doubtful(found) and not lane.locked and self._fall_back(lane):
+            self._is_new("plain", anchor, lane)
+            by_audio = estimator(Waveform())(replace(pair, node=node if node.audio_entries else lane.take))
+            found = by_audio if by_audio.locked else found
+        if start_s and found.time_map:
+            return _mapped(found, TimeMap.linear(start_s, 0, 1), found.time_map.shifted(node_s=start_s))
+        return found
 
     def _accept(self, layout: Layout, anchor: Lane, lane: Lane, found: Placement, reading: Take | None = None) -> bool:
         """Whether the lane gained by it."""
@@ -197,8 +196,9 @@ class Placer:
         return found.locked
 
 
-def _needs_help(lane: Lane) -> bool:
-    return not lane.locked or total(lane.unmatched) >= LONG_MISMATCH_S or lane.matches_poorly
+def _is_doubtful(found: Placement) -> bool:
+    share = 1 if found.matched_share is None else found.matched_share
+    return total(found.unmatched_s) >= LONG_MISMATCH_S or share < LEAST_MATCHED_SHARE
 
 
 def _shared_s(found: Placement, anchor: Lane) -> float:
@@ -208,21 +208,17 @@ def _shared_s(found: Placement, anchor: Lane) -> float:
     return float(min(last_s, found.time_map.node_s[-1]) - max(first_s, 0)) * (found.matched_share or 1)
 
 
-def _outside_s(lane: Lane, spans: list[tuple[float, float]]) -> float:
-    return total(without(pieces.reference_spans(lane.placed), spans))
-
-
-def _beyond_s(layout: Layout, anchor: Lane) -> float:
-    """How much of the timeline an anchor has, and the audio of the other locked lanes has not."""
-    others = [each for each in layout.lanes if each is not anchor and each.locked and each.take.audio_entries]
-    return _outside_s(anchor, [span for each in others for span in pieces.reference_spans(each.placed)])
+def _beyond_s(lane: Lane, others: list[Lane]) -> float:
+    """How much of the timeline a lane has, and the others have not."""
+    covered = [span for each in others for span in pieces.reference_spans(each.placed)]
+    return total(without(pieces.reference_spans(lane.placed), covered))
 
 
 def _reversed(found: Placement) -> Placement:
     return _mapped(found, found.time_map, found.time_map.inverse()) if found.time_map else found
 
 
-def _mapped(found: Placement, onward: TimeMap, time_map: TimeMap | None) -> Placement:
+def _mapped(found: Placement, onward: TimeMap, time_map: TimeMap) -> Placement:
     """With another map, whose node time `onward` leads to."""
 
     def moved(spans: tuple[tuple[float, float], ...]) -> tuple[tuple[float, float], ...]:

@@ -57,10 +57,6 @@ class Lane:
         )
 
     @property
-    def matches_poorly(self) -> bool:
-        return self.matched_share is not None and self.matched_share < LEAST_MATCHED_SHARE
-
-    @property
     def confidence(self) -> float | None:
         confidence, at_first, now = self.placement.confidence, self.placement.matched_share, self.matched_share
         return min(confidence * now / at_first, 1.0) if confidence and at_first and now else confidence

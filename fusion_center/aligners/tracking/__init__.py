@@ -31,11 +31,13 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     evidence = from_features(settings, pair) if isinstance(settings, SparsePhase) else from_audio(pair)
     if evidence.frames < 2:
         return Placement()
+    rivalled = False
     for search in searches(evidence, pair.max_offset_s):
         if (pieces := search.run()) or search.ambiguous:
             break
+        rivalled |= search.rivalled
     if not pieces:
-        return Placement()
+        return Placement(ambiguous=search.ambiguous or rivalled)
     track = _first_track(evidence, search, pieces)
     prints = Fingerprints(track)
     settle(track, prints)
@@ -49,11 +51,11 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     track.lags = track.lags + _envelope_lag(track)
     lag, inverted = _direct_paths(track, prints)
     track.lags = track.lags + lag
-    share, unmatched_s = audit(track, prints)
+    share, unmatched_s, matched_s = audit(track, prints)
     time_map = track.time_map(pair.node.seconds).thinned(KNOT_TOLERANCE_SAMPLES / evidence.rate)
     overlap_s = min(time_map.end_s, pair.reference.seconds) - max(time_map.start_s, 0)
     skew_known = overlap_s >= LEAST_FOR_SKEW_S and step.skew_error < WORST_SKEW_ERROR
-    return Placement(time_map, True, search.confidence * share, skew_known, share, unmatched_s, inverted)
+    return Placement(time_map, True, search.confidence * share, skew_known, share, unmatched_s, inverted, matched_s)
 
 
 def _weighted_median(values: Array, weights: Array) -> float:

@@ -30,6 +30,7 @@ CROWD, CROWD_S, DROP_S = 4, 30, 0.5
 class Audit(NamedTuple):
     matched_share: float
     unmatched_s: tuple[tuple[float, float], ...]
+    matched_s: tuple[tuple[float, float], ...]
 
 
 def _runs(flags: Array) -> list[tuple[int, int]]:
@@ -108,4 +109,5 @@ def audit(track: Track, prints: Fingerprints) -> Audit:
     return Audit(
         1 - float((missed & both).sum() / max(both.sum(), 1)),
         tuple((start_s, stop_s) for start_s, stop_s in stretches if stop_s - start_s >= LEAST_UNMATCHED_S),
+        tuple((start * step_s, stop * step_s) for start, stop in _runs(matched & ~missed)),
     )

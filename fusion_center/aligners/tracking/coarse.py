@@ -61,6 +61,7 @@ class Search:
         self._matches: dict[int, Match] = {}
         self.confidence = 0.0
         self.ambiguous = False
+        self.rivalled = False  # a stretch matched well, but in several places
 
     def run(self) -> list[list[Match]]:
         """The matches in order, split at jumps; empty if there is no safe answer."""
@@ -106,6 +107,7 @@ class Search:
         stretch.forget()
         serious = [match.coherence for match in rivals if match.surprise > max(0.03 * best.surprise, CHANCE_NATS)]
         doubt = max(serious, default=0) / (best.coherence + 1e-9)
+        self.rivalled |= best.real and best.coherence > 0.5 and doubt > 0.75
         if not best.real or doubt > (0.75 if best.coherence > 0.3 else 0.45):
             return None
         self.confidence = max(self.confidence, float((1 - doubt**2) * (1 - np.exp(-best.surprise / 25))))
