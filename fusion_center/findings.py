@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wasn.dsp.intervals import Span, at_least, total, without
+from wasn.dsp.intervals import Span, at_least, complement, total, without
 from wasn.dsp.levels import has_sound
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces
@@ -59,9 +59,9 @@ def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[La
         if own:
             entry["unmatched"] += in_node_time(at_least(1, without(lane.doubts, lane.unanchored)))
             entry["cut"] += in_node_time(at_least(1e-4, without([(0, take.seconds)], pieces.node_spans(lane.pieces))))
-            own = [TimeMap(node_s + take.speed * piece.node_s, piece.reference_s) for piece in own]
-            placed += own
-            steady += own * lane.placement.skew_known
+            placed += _in_node_time(own, take.speed, node_s)
+            if lane.placement.skew_known:  # a bridge also takes up the error in the length of its gap
+                steady += _in_node_time(pieces.within(own, complement(lane.bridged)), take.speed, node_s)
             node_s += seconds
     time_map = pieces.as_map(placed).thinned(KNOT_TOLERANCE_S) if placed else None
     counted = [lane for lane in lanes if lane.placed or (not lane.pieces and lane.take.seconds > NEGLIGIBLE_TAKE_S)]
@@ -97,6 +97,10 @@ def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[La
         "shared_key": stream.shared_key,
         **entry,
     }
+
+
+def _in_node_time(own: pieces.Pieces, speed: float, start_s: float) -> pieces.Pieces:
+    return [TimeMap(start_s + speed * piece.node_s, piece.reference_s) for piece in own]
 
 
 def _cause(failed: list[Lane]) -> str:
