@@ -135,6 +135,7 @@ class AuxIva(Peer):
 
     frame_ms: float = setting(512, "STFT frame length", 16, 2048)
     model: Literal["gauss", "laplace"] = setting("gauss", "source model")
+    outputs: Literal["talkers", "all"] = setting("talkers", "one per talker (OverIVA), or per microphone")
 
 
 class Ilrma(Peer):

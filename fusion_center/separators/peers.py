@@ -41,12 +41,12 @@ def separate(settings: Peer, timeline: Timeline, job: Job) -> Talkers:
 def _images(settings: Peer, spectra: Array, talkers: int) -> Array:
     """(channels, frames, bins, talkers)"""
     if isinstance(settings, AuxIva):
-        sources = pra.bss.auxiva(spectra, n_iter=settings.iterations, proj_back=False, model=settings.model)
+        outputs = talkers if settings.outputs == "talkers" else None
+        sources = pra.bss.auxiva(spectra, outputs, n_iter=settings.iterations, proj_back=False, model=settings.model)
     elif isinstance(settings, Ilrma):
         sources = pra.bss.ilrma(spectra, n_iter=settings.iterations, proj_back=False)
     else:
         return pra.bss.fastmnmf2(spectra, n_src=talkers, n_iter=settings.iterations, mic_index="all")
-    # Separating as many sources as there are microphones and keeping the loudest beats asking for fewer.
     gains = np.array([pra.bss.projection_back(sources, channel).conj() for channel in np.moveaxis(spectra, -1, 0)])
     energies = (np.abs(gains) ** 2 * (np.abs(sources) ** 2).sum(axis=0)).sum(axis=(0, 1))
     loudest = np.argsort(-energies)[:talkers]
