@@ -1,10 +1,14 @@
 """How often unrelated recordings lock, and related ones fail to: python benchmarks/false_locks.py --speech DIR
 
-A sweep cannot do this, because it pairs recordings from different scenes.
+A sweep cannot do this, because it pairs recordings from different scenes. Each scene is rendered once, and its
+recordings serve in many pairs.
 """
 
 import argparse
+import random
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import loky
 import soundfile
@@ -13,60 +17,69 @@ import wasn
 from wasn.drivers.processes import WORKER_ENVIRONMENT
 
 METHODS = ("sparse-phase", "waveform")
+NODES = "abcde"
+FIRST_SEED = 1000
+RIGHT_WITHIN_S = 0.012
 
 
 def voices_apart(folder, scratch, half):
     """Two scenes that shared a talker's words would be related."""
-    (own := scratch / str(half)).mkdir()
+    (own := scratch / f"voices{half}").mkdir()
     for path in sorted(folder.rglob("*.flac"))[half::2]:
         (own / path.name).symlink_to(path.resolve())
     return own
 
 
-def trial(seed, folders):
-    scenes = []
-    for half, folder in enumerate(folders):
-        changes = {
-            "nodes.microphones": 1,
-            "nodes.count": 2,
-            "talkers.count": 1 + seed % 3,
-            "clocks.start_s": {"min": -10, "max": 10},
-        }
-        run = wasn.run(
-            set=changes,
-            seed=2 * seed + half,
-            speech=folder,
-            separator="none",
-            align="none",
-            driver="memory",
-            export=True,
-        )
-        scenes.append(
-            ([soundfile.read(run.folder / f"recordings/{name}.wav") for name in "ab"], run.report["nodes"][1]["truth"])
-        )
-    counts = []
-    for method in METHODS:
-        related = [(wasn.align(pair, align=method).nodes[1], truth) for pair, truth in scenes]
-        unrelated = [wasn.align([scenes[0][0][side], scenes[1][0][side]], align=method).nodes[1] for side in (0, 1)]
-        right = sum(
-            node.state == "locked" and abs(node.offset_s - truth["offset_s"]) < 0.012 for node, truth in related
-        )
-        counts += [right, sum(node.state == "locked" for node in unrelated)]
-    return counts
+def render(seed, speech, scratch):
+    """A scene's files, and the true offset of each but the first."""
+    changes = {
+        "nodes.microphones": 1,
+        "nodes.count": len(NODES),
+        "talkers.count": 1 + seed % 3,
+        "clocks.start_s": {"min": -10, "max": 10},
+    }
+    quick = {"separator": "none", "align": "none", "driver": "memory"}
+    run = wasn.run(set=changes, seed=seed, speech=speech, export=True, out=scratch / str(seed), **quick)
+    files = [run.folder / f"recordings/{name}.wav" for name in NODES]
+    return files, [node["truth"]["offset_s"] for node in run.report["nodes"][1:]]
+
+
+def found_offset_s(files, method):
+    """None unless the two were placed on one timeline."""
+    first, second = wasn.align([soundfile.read(file) for file in files], align=method).nodes
+    return second.offset_s - first.offset_s if first.time_map and second.time_map else None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--speech", type=Path, required=True)
+    parser.add_argument("--scenes", type=int, default=50, help=f"each gives {len(NODES) - 1} related pairs")
+    parser.add_argument("--pairs", type=int, default=1000, help="unrelated ones")
+    parser.add_argument("--workers", type=int)
+    given = parser.parse_args()
+    with TemporaryDirectory() as name, loky.ProcessPoolExecutor(given.workers, env=WORKER_ENVIRONMENT) as pool:
+        scratch, seeds = Path(name), range(FIRST_SEED, FIRST_SEED + given.scenes)
+        voices = [voices_apart(given.speech, scratch, half) for half in (0, 1)]
+        scenes = list(pool.map(render, seeds, [voices[seed % 2] for seed in seeds], [scratch] * len(seeds)))
+        related = [(files[0], file) for files, _ in scenes for file in files[1:]]
+        true_s = [offset_s for _, offsets_s in scenes for offset_s in offsets_s]
+        even, odd = ([file for files, _ in scenes[half::2] for file in files] for half in (0, 1))
+        unrelated = [*product(even, odd), *product(odd, even)]
+        if len(unrelated) < given.pairs:
+            parser.error(f"{given.scenes} scenes give only {len(unrelated)} unrelated pairs")
+        unrelated = random.Random(0).sample(unrelated, given.pairs)
+        for method in METHODS:
+            found_s = pool.map(found_offset_s, related, [method] * len(related))
+            right = sum(
+                found is not None and abs(found - true) < RIGHT_WITHIN_S
+                for found, true in zip(found_s, true_s, strict=True)
+            )
+            false = sum(found is not None for found in pool.map(found_offset_s, unrelated, [method] * len(unrelated)))
+            print(
+                f"{method}: {right} of {len(related)} related pairs locked within {1000 * RIGHT_WITHIN_S:.0f} ms; "
+                f"{false} of {len(unrelated)} unrelated pairs locked"
+            )
 
 
 if __name__ == "__main__":
-    from tempfile import TemporaryDirectory
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--speech", type=Path, required=True)
-    parser.add_argument("--pairs", type=int, default=200)
-    arguments = parser.parse_args()
-    with TemporaryDirectory() as scratch, loky.ProcessPoolExecutor(env=WORKER_ENVIRONMENT) as pool:
-        folders = [voices_apart(arguments.speech, Path(scratch), half) for half in (0, 1)]
-        seeds = range(1000, 1000 + arguments.pairs // 2)
-        totals = [sum(column) for column in zip(*pool.map(trial, seeds, [folders] * len(seeds)), strict=True)]
-    for method, right, false in zip(METHODS, totals[::2], totals[1::2], strict=True):
-        print(
-            f"{method}: {right} of {2 * len(seeds)} related pairs locked within 12 ms; {false} unrelated pairs locked"
-        )
+    main()

@@ -10,7 +10,7 @@ from wasn.fusion_center.aligners.tracking.audit import audit
 from wasn.fusion_center.aligners.tracking.coarse import Search, searches
 from wasn.fusion_center.aligners.tracking.evidence import Evidence, from_audio, from_features
 from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, correlations
-from wasn.fusion_center.aligners.tracking.jumps import find_jumps
+from wasn.fusion_center.aligners.tracking.jumps import absorb_small_jumps, find_jumps
 from wasn.fusion_center.aligners.tracking.placing import best_place
 from wasn.fusion_center.aligners.tracking.probe import Match
 from wasn.fusion_center.aligners.tracking.seams import Seams
@@ -45,6 +45,7 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
         if not find_jumps(track, prints):
             break
         smooth(track, prints, 48)
+    absorb_small_jumps(track)
     for _ in range(6):
         if (step := smooth(track, prints, 128)).moved < SETTLED_SAMPLES:
             break
@@ -124,7 +125,7 @@ def _direct_paths(track: Track, prints: Fingerprints) -> tuple[float, bool]:
     up, down = (energy[middle - reach : middle + reach + 1] for energy in energies)
     floor = CLEAR_PEAK * float(np.mean(energies))
     inverted = bool(down.max() > max(CLEAR_POLARITY * up.max(), floor))
-    near = down if down.max() > up.max() else up
+    near = down if down.max() > np.sqrt(CLEAR_POLARITY) * up.max() else up
     peaks = local_maxima(near)
     peaks = peaks[near[peaks] > max(0.25 * near.max(), floor)]
     if not len(peaks):

@@ -25,6 +25,7 @@ STRETCH_FRAMES = (24, 80)
 MOST_BINS = 500
 LOW_BAND_HZ = 2000
 DECOY_S = 0.3
+AMPLE_COHERENCE = 0.75  # of the anchor's, for no other lag to be tried
 CHANCE_NATS = 11  # what the best of many wrong lags and skews reaches
 CLEAR_ENVELOPE_NATS = 10  # what it adds if the envelopes alone single out a lag
 FRUITLESS_ROUNDS = 6
@@ -122,7 +123,9 @@ class Search:
                 lag = float(last.lag_at(stretch.centre))
                 if not -self.length < stretch.start + lag < len(self._evidence.reference):
                     break
-                match, nearby = stretch.match(lag, [last.skew]), stretch.nearby_lag(lag, NEARBY_S * rate)
+                match = stretch.match(lag, [last.skew])
+                ample = match.coherence > AMPLE_COHERENCE * anchor.coherence
+                nearby = lag if ample else stretch.nearby_lag(lag, NEARBY_S * rate)
                 if abs(nearby - lag) > LEAST_JUMP_S * rate:
                     jumped = stretch.match(nearby, [last.skew])
                     match = jumped if jumped.coherence > 1.1 * match.coherence and jumped.real else match

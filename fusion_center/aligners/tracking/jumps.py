@@ -12,6 +12,9 @@ from wasn.fusion_center.aligners.tracking.track import Track
 UNSEEN_SKEW = 3e-6  # by which a clock may stray while no one speaks
 LONG_PAUSE_S = 8
 RESTLESS_S = 30
+WOBBLE_SAMPLES = 2
+STRIDE_S = 0.003  # a walker makes steps of up to this in one direction too
+LEAST_STEPS = 4
 BRIEF_MOMENTS = 2  # a lag that is left again so soon, for the one before it, was a mistake
 EXAMPLE_MOMENTS = 48
 SLACK_MOMENTS = 1.5  # a moment that holds a jump may have joined either side
@@ -45,14 +48,22 @@ def _solve(track: Track, prints: Fingerprints) -> tuple[Array, Array, Array]:
 
 
 def _restless(sizes: Array, positions: Array, rate: int) -> Array:
-    """Which jumps are small, and near small ones in the other direction. Those are a talker who walks about."""
+    """Which steps are a talker who walks about: small, and near others of their order that no one buffer explains."""
     restless = np.zeros(len(sizes), bool)
-    small = np.abs(sizes) < BEYOND_SEATS_S * rate
-    for own, opposite in ((sizes > 0, sizes < 0), (sizes < 0, sizes > 0)):
-        others, here = positions[small & opposite], positions[small & own]
-        reach = RESTLESS_S * rate
-        restless[small & own] = np.searchsorted(others, here + reach) > np.searchsorted(others, here - reach)
+    small = np.flatnonzero((np.abs(sizes) > WOBBLE_SAMPLES) & (np.abs(sizes) < BEYOND_SEATS_S * rate))
+    for cut, size in zip(small, sizes[small], strict=True):
+        near = sizes[small[np.abs(positions[small] - positions[cut]) < RESTLESS_S * rate]]
+        others = near[(np.abs(near) > abs(size) / 4) & (np.abs(near - size) > WOBBLE_SAMPLES)]
+        restless[cut] = np.any((others * size < 0) | (abs(size) < STRIDE_S * rate))
     return restless
+
+
+def _follow_walkers(track: Track, centres: Array, steps: Array, restless: Array) -> None:
+    """Steps that are no jumps still tell the skew, since a walker comes back to the same places."""
+    if restless.sum() >= LEAST_STEPS:
+        first, last = np.flatnonzero(restless)[[0, -1]]
+        slope = np.polyfit(centres[first : last + 2], np.r_[0, np.cumsum(steps[first : last + 1])], 1)[0]
+        track.lags = track.lags + slope * (track.centres.clip(centres[first], centres[last + 1]) - centres[first])
 
 
 def _examples(prints: Fingerprints, moments: Array, seats: Array, cut: int) -> Array | None:
@@ -81,7 +92,8 @@ def find_jumps(track: Track, prints: Fingerprints) -> bool:
     rate, centres = track.evidence.rate, prints.moments.centres[moments]
     read_at, sizes, known = track.lag(centres), np.diff(offsets), np.diff(track.jumped(centres))
     least = LEAST_JUMP_S * rate + UNSEEN_SKEW * np.diff(centres)
-    restless = _restless(sizes * (np.abs(sizes) >= least), centres[1:], rate)
+    restless = _restless(sizes, centres[1:], rate)
+    _follow_walkers(track, centres, sizes * (restless | (np.abs(sizes) < least)), restless & (np.abs(sizes) >= least))
     places, unplaced = np.array(sorted(track.jumps)), []
     for cut in np.flatnonzero((sizes != 0) | (known != 0)).tolist():
         low, high = centres[cut : cut + 2]
@@ -110,3 +122,9 @@ def find_jumps(track: Track, prints: Fingerprints) -> bool:
         track.lags = track.lags - np.median(track.lag(centres) - read_at)
     prints.refresh()
     return bool((np.abs(sizes * ~restless - known) >= least).any())
+
+
+def absorb_small_jumps(track: Track) -> None:
+    """Those that the smoothing has shrunk to what a talker who leans could cause."""
+    for place in [place for place, size in track.jumps.items() if abs(size) < LEAST_JUMP_S * track.evidence.rate]:
+        track.lags = track.lags + track.jumps.pop(place) * (track.centres >= place)

@@ -4,7 +4,9 @@ Time runs one way, so sound between two matches can only lie between their place
 few rival lags that a second of sound is enough.
 """
 
+from collections import deque
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +20,23 @@ SPARSE_FRAMES = 8
 MOST_BINS = 1000
 FARTHEST_S = 300  # into the reference; sound beyond that is left to the long stretches
 MOST_MISSES = 250
-EXPECTED_NATS = 15  # enough for a lag that was expected
-# Shares of the long stretches' usual coherence: what a match needs, and what ends the search for a better one.
-LEAST_COHERENCE, AMPLE_COHERENCE = 0.25, 0.8
-NEAR_GAIN, FAR_GAIN = 1.15, 2.0  # how much more coherent another lag must be to win
+AMPLE_COHERENCE = 0.8  # of the long stretches' usual one, for no other lag to be tried
+CLEAN_COHERENCE = 1.1  # a short stretch that reaches this holds no jump, so the next need not overlap it
+LONG_TO_SHORT = 0.6  # the ratio of their coherences
+LEAST_FOR_USUAL, RECENT_MATCHES = 4, 32
 SUGGESTIONS = 3
 CLOSE_SECOND = 0.85
+
+
+class Demand(NamedTuple):
+    """What a match needs."""
+
+    nats: float
+    coherence: float  # as a share of the long stretches' usual one
+    gain: float  # in coherence, over the best so far
+
+
+SAME_LAG, NEAR_LAG, FAR_LAG = Demand(15, 0.25, 1), Demand(15, 0.4, 1.15), Demand(25, 0.65, 2)
 
 
 class Seams:
@@ -31,7 +44,8 @@ class Seams:
         self._evidence, self._pieces = evidence, pieces
         self._length = evidence.size * (AUDIO_FRAMES if evidence.dense else SPARSE_FRAMES * evidence.scarcity)
         self._columns = slice(None, None, -(-len(evidence.bins) // MOST_BINS))
-        self._usual = float(np.median([match.coherence for piece in pieces for match in piece]))
+        self._usual = self._long_usual = float(np.median([match.coherence for piece in pieces for match in piece]))
+        self._coherences: deque[float] = deque(maxlen=RECENT_MATCHES)
 
     def mended(self) -> list[list[Match]]:
         """The pieces, with short matches in place of the long ones at their ends."""
@@ -57,7 +71,11 @@ class Seams:
         ]
         gone = {match.centre for match in superseded}
         long = [match for piece in pieces for match in piece if match.centre not in gone]
-        return split_at_jumps(sorted(short + long, key=lambda match: match.centre), self._evidence.rate)
+        matches, rate = sorted(short + long, key=lambda match: match.centre), self._evidence.rate
+        near = np.abs(np.diff([match.lag for match in matches])) < NEARBY_S * rate
+        backed = np.r_[near, False] | np.r_[False, near]  # one vowel can match another, far away
+        kept = [match for match, sure in zip(matches, backed, strict=True) if sure or match.length > self._length]
+        return split_at_jumps(kept, rate) or pieces
 
     @staticmethod
     def _steadied(piece: list[Match], end: int) -> Match:
@@ -71,6 +89,8 @@ class Seams:
         first = (
             origin.centre - step * (origin.length - length) / 2 if origin.length > length else origin.centre + stride
         )
+        if not goal and origin.length > length and len(self._pieces[0 if step < 0 else -1]) > 1:
+            first = origin.centre
         if goal:
             slack = step * (goal.length - length) / 2
             last, limit = goal.centre + slack, goal.centre + goal.lag + slack + step * length / 2
@@ -79,6 +99,9 @@ class Seams:
         found: list[Match] = []
         misses, latest = 0, origin
         for centre in np.arange(first, last, stride):
+            clean = found and latest.coherence > CLEAN_COHERENCE * self._usual
+            if clean and step * (centre - latest.centre) < length < step * (last - centre):
+                continue
             start = int(np.clip(centre - length / 2, 0, evidence.samples - length)) // evidence.hop * evidence.hop
             stretch = Stretch(evidence, start, length, self._columns)
             if found and stretch.centre == latest.centre:
@@ -89,6 +112,9 @@ class Seams:
             if match := self._match(stretch, latest, goal, reached, limit):
                 found.append(latest := replace(match, skew=origin.skew))
                 misses = 0
+                self._coherences.append(match.coherence)
+                if len(self._coherences) >= LEAST_FOR_USUAL:  # long stretches are poor judges where most hold a jump
+                    self._usual = max(self._long_usual, LONG_TO_SHORT * float(np.median(self._coherences)))
             else:
                 misses += 1
         return found
@@ -98,24 +124,22 @@ class Seams:
         rate, lag = self._evidence.rate, latest.lag_at(stretch.centre)
         low, high = sorted((reached, reached + float(np.clip(limit - reached, -FARTHEST_S * rate, FARTHEST_S * rate))))
 
-        def tried(candidate: float, nats: float) -> Match | None:
+        def better(candidate: float, demand: Demand, best: Match | None) -> Match | None:
             if not low - self._length / 2 < stretch.centre + candidate < high + self._length / 4:
-                return None
+                return best
             match = stretch.match(candidate, [latest.skew])
-            return match if match.surprise > nats and match.coherence > LEAST_COHERENCE * self._usual else None
+            least = max(demand.coherence * self._usual, demand.gain * best.coherence if best else 0)
+            return match if match.surprise > demand.nats and match.coherence > least else best
 
-        best, lags = tried(lag, EXPECTED_NATS), [lag]
+        best, lags = better(lag, SAME_LAG, None), [lag]
         if (best and best.coherence > AMPLE_COHERENCE * self._usual) or not stretch.has_sound:
             return best
-        score = best.coherence if best else 0.0
-        expected = [stretch.nearby_lag(lag, NEARBY_S * rate), *([goal.lag_at(stretch.centre)] if goal else [])]
-        for number, candidate in enumerate(expected + self._suggestions(stretch, low, high)):
-            if min(abs(candidate - other) for other in lags) > LEAST_JUMP_S * rate:
-                lags.append(candidate)
-                near = number < len(expected)
-                match = tried(candidate, EXPECTED_NATS * (1 if near else 2))
-                if match and match.coherence / (NEAR_GAIN if near else FAR_GAIN) > score:
-                    best, score = match, match.coherence
+        near = [stretch.nearby_lag(lag, NEARBY_S * rate), *([goal.lag_at(stretch.centre)] if goal else [])]
+        for candidates, demand in ((near, NEAR_LAG), (self._suggestions(stretch, low, high), FAR_LAG)):
+            for candidate in candidates:
+                if min(abs(candidate - other) for other in lags) > LEAST_JUMP_S * rate:
+                    lags.append(candidate)
+                    best = better(candidate, demand, best)
         return best
 
     def _suggestions(self, stretch: Stretch, low: float, high: float) -> list[float]:

@@ -9,12 +9,15 @@ from wasn.fusion_center.aligners.tracking.groups import Groups
 
 LEAST_JUMP_S = 0.0005  # less than this can be a talker who leans
 BEYOND_SEATS_S = 0.008  # without reverberation, less than this can be another seat
-FARTHEST_MOVE_S = 0.06  # 20 m; more than this is a drop, whatever has become of the fingerprints
+FARTHEST_MOVE_S = 0.06  # 20 m
+WIDEST_HALL_S = 0.12  # more than this is a drop, whatever has become of the fingerprints
 BARE_PATH = 0.86  # a fingerprint's correlation with its direct path, above which that is all there is to go by
 JUMP_COST = 7  # in a recording without known drops
 ODD_SIZE_COST, ODD_SIGN_COST = 2, 3
 SEAT_COST_PER_S = 300  # of the distance between two direct paths
-MOVE_COST, BARE_MOVE_COST, LEAP_COST = 4, 10, 1000  # so bare paths that part once are a drop, and twice are not
+MOVE_COST = 4
+LEAP_COST = 10  # for bare or far paths: if they part once, that is a drop, and if they come back, another seat
+IMPOSSIBLE_COST = 1e6
 LEAST_REPEATS = 3  # of one size, for it to be a device's buffer
 SAME_PATH_SAMPLES = 2
 NEAR_CUTS = 6
@@ -79,12 +82,9 @@ class Seats:
             against = ~np.isin(np.sign(jumps), np.sign(drops))
             each = np.minimum(prices[cuts] + ODD_SIZE_COST * odd + ODD_SIGN_COST * against, JUMP_COST + odd)
             apart_s = np.abs(jumps - apparent[cuts]) / rate
-            paths = np.where(
-                bare[cuts] & (apart_s > BEYOND_SEATS_S),
-                BARE_MOVE_COST,
-                np.minimum(SEAT_COST_PER_S * apart_s, MOVE_COST),
-            )
-            paths = paths * clear[cuts] + LEAP_COST * (apart_s > FARTHEST_MOVE_S)
+            leap = (apart_s > FARTHEST_MOVE_S) | (bare[cuts] & (apart_s > BEYOND_SEATS_S))
+            paths = np.where(leap, LEAP_COST, np.minimum(SEAT_COST_PER_S * apart_s, MOVE_COST) * clear[cuts])
+            paths[apart_s > WIDEST_HALL_S] = IMPOSSIBLE_COST
             return np.where(np.abs(jumps) >= least, each, np.minimum(chances[cuts], JUMP_COST)).sum(
                 axis=1
             ) + paths.mean(axis=1)

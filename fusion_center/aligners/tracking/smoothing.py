@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import solveh_banded
 
 from wasn.dsp import Array
-from wasn.dsp.framing import spans
-from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints
+from wasn.dsp.framing import excerpt, spans
+from wasn.fusion_center.aligners.tracking.fingerprints import Fingerprints, likeness
 from wasn.fusion_center.aligners.tracking.track import Track
 
 WANDER_PER_ROOT_S = 0.14e-6  # of the skew, as a random walk
@@ -21,21 +21,23 @@ NO_WANDER_COST = 5  # chi-squared that a constant skew may lose against a wander
 CLEAR_BEND = 6e-6
 WIDEST_BEND = 8
 SIGNS = np.array([1, -1, -1, 1])
-TILE = 128
+TILE = 16
+READ_BLOCKS = 256
 
 
 def compare_pairs(track: Track, prints: Fingerprints, reach: int) -> tuple[Array, Array, Array]:
     """For block i and block i + d, at [d, i]: their likeness, and its slope and curvature by the slip."""
     count, omega = len(track.lags), track.evidence.omega
+    factors = np.array([omega**0, 1j * omega, omega**2], np.complex64)[:, None]
     bands = np.zeros((3, reach + 1, count))
-    for first, last in spans(0, count, TILE):
-        rows = prints.blocks.read(first, min(last + reach, count))
-        own = rows[: last - first]
-        scaled = np.concatenate([own, own * (1j * omega), own * omega**2])
-        products = (scaled.view(np.float32) @ rows.view(np.float32).T).reshape(3, len(own), -1)
-        products = np.pad(products, ((0, 0), (0, 0), (0, reach)))
-        each = np.arange(len(own))
-        bands[:, 1:, first:last] = products[:, each, each + np.arange(1, reach + 1)[:, None]]
+    each = np.arange(TILE)
+    for start, stop in spans(0, count, READ_BLOCKS):
+        rows = excerpt(prints.blocks.read(start, min(stop + reach, count)), 0, stop - start + TILE + reach)
+        for first, last in spans(start, stop, TILE):
+            own = rows[first - start : first - start + TILE]
+            scaled = (own * factors).reshape(3 * TILE, -1)
+            products = likeness(scaled, rows[first - start : first - start + TILE + reach]).reshape(3, TILE, -1)
+            bands[:, 1:, first:last] = products[:, each, each + np.arange(1, reach + 1)[:, None]][..., : last - first]
     return bands[0], bands[1], bands[2]
 
 
@@ -49,6 +51,7 @@ class PairEquations:
         self._stiffness = weight * np.maximum(likeness, 0)  # one pair's curvature is too noisy, so all share a ratio
         self._stiffness *= max((weight * curvature).sum() / (self._stiffness.sum() + 1e-20), 0.02)
         self._degree = self._stiffness.sum(axis=0) + _as_later(self._stiffness)
+        self._heard = self._degree >= 0.05 * np.quantile(self._degree, 0.9)
         self.pull = _as_later(weight * slope) - (weight * slope).sum(axis=0)
         self.bands = np.zeros((max(reach, WIDEST_BEND) + 1, len(self.pull)))
         self.bands[: reach + 1] = -self._stiffness
@@ -63,8 +66,7 @@ class PairEquations:
 
     def noise(self, step: Array) -> float:
         """The variance of a block's lag, per unit of degree. A swaying talker's errors persist, and count less."""
-        heard = self._degree >= 0.05 * np.quantile(self._degree, 0.9)
-        errors = (self.pull - self.times(step))[heard] / np.sqrt(self._degree[heard] + 1e-15)
+        errors = (self.pull - self.times(step))[self._heard] / np.sqrt(self._degree[self._heard] + 1e-15)
         power = float(errors @ errors) + 1e-12
         persistence = float(np.clip(errors[1:] @ errors[:-1] / power, 0, 0.8))
         return power / max(len(errors) - 2, 1) * (1 + persistence) / (1 - persistence)
