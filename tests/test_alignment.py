@@ -7,6 +7,7 @@ from support import RATE, heard, music, simulate, voice
 import wasn
 
 TRACKERS = ["sparse-phase", "waveform"]
+SKEW_PPM = {"sparse-phase": 0.3, "waveform": 0.08}  # bounds here are two or three times the errors measured
 BASELINES = ["gcc-phat:peaks=1", "stle", "full-stle", "cc", "phat", "phat-beta", "ml", "roth", "scot", "asdf"]
 
 
@@ -45,8 +46,9 @@ def test_a_node_can_compute_its_own_delay(method):
 @pytest.mark.parametrize(("offset_s", "skew_ppm"), [(0.7312, -42.17), (-4, 2500), (11, -2500)])
 def test_trackers_find_a_known_offset_and_skew(method, offset_s, skew_ppm):
     node = placed(heard(voice(), 5, 16), heard(voice(), 5 + offset_s, 14, skew_ppm, seed=1), method)
-    assert node.offset_s == pytest.approx(offset_s, abs=5e-5)
-    assert node.skew_ppm == pytest.approx(skew_ppm, abs=0.5) and node.confidence > 0.9
+    assert node.offset_s == pytest.approx(offset_s, abs=3e-5)
+    assert node.skew_ppm == pytest.approx(skew_ppm, abs=SKEW_PPM[method] * (3 if abs(skew_ppm) > 1000 else 1))
+    assert node.confidence > 0.99
 
 
 @pytest.mark.parametrize("method", TRACKERS)
@@ -54,7 +56,7 @@ def test_trackers_find_a_known_offset_and_skew(method, offset_s, skew_ppm):
 def test_any_sound_serves(method, sound):
     sound = music(16, 0) if sound == "music" else np.random.default_rng(5).normal(0, 0.1, 16 * RATE)
     node = placed(heard(sound, 0, 14), heard(sound, 1.5, 14, 80, seed=1), method)
-    assert (node.offset_s, node.skew_ppm) == (pytest.approx(1.5, abs=1e-3), pytest.approx(80, abs=1))
+    assert (node.offset_s, node.skew_ppm) == (pytest.approx(1.5, abs=3e-6), pytest.approx(80, abs=SKEW_PPM[method]))
 
 
 @pytest.mark.parametrize("clip_is_reference", [False, True])
@@ -64,7 +66,7 @@ def test_a_short_clip_is_placed_but_has_no_skew(clip_is_reference):
     node = placed(*pair[:: -1 if clip_is_reference else 1], "waveform")
     assert node.state == "locked" and node.skew_ppm is None
     assert node.time_map.to_reference(62.25 if clip_is_reference else 1) == pytest.approx(
-        1 if clip_is_reference else 62.25, abs=1e-3
+        1 if clip_is_reference else 62.25, abs=1e-4
     )
 
 
@@ -127,15 +129,15 @@ def test_dropped_samples_are_two_knots(method, gap_s):
     whole = heard(voice(), 1, 28, 40, seed=1)
     node = placed(heard(voice()), np.r_[whole[: 11 * RATE], whole[round((11 + gap_s) * RATE) :]], method)
     early, late = node.time_map.pieces()
-    assert early.node_s[-1] == late.node_s[0] == pytest.approx(11, abs=0.4)
-    assert late.start_s - early.end_s == pytest.approx(gap_s / (1 + 40e-6), abs=1 / RATE)
-    assert node.skew_ppm == pytest.approx(40, abs=0.5)
+    assert early.node_s[-1] == late.node_s[0] == pytest.approx(11, abs=0.15)
+    assert late.start_s - early.end_s == pytest.approx(gap_s / (1 + 40e-6), abs=0.1 / RATE)
+    assert node.skew_ppm == pytest.approx(40, abs=SKEW_PPM[method])
 
 
 def test_a_long_pause_is_bridged():
     sound = np.r_[voice()[: 10 * RATE], np.zeros(80 * RATE, "f"), voice()[10 * RATE : 20 * RATE]]
     node = placed(heard(sound), heard(sound, 0.25, None, -70, seed=1), "waveform")
-    assert len(node.time_map.pieces()) == 1 and node.skew_ppm == pytest.approx(-70, abs=0.05)
+    assert len(node.time_map.pieces()) == 1 and node.skew_ppm == pytest.approx(-70, abs=0.01)
 
 
 @pytest.mark.parametrize("rt60_s", [0, 0.3])
@@ -146,13 +148,13 @@ def test_a_change_of_talker_is_no_jump(rt60_s):
         align="waveform",
         separator="none",
     )
-    assert result.scores["drift_error_samples"] < 0.09
+    assert result.scores["drift_error_samples"] < 0.025
     assert all(len(node.time_map.pieces()) == 1 for node in result.nodes)
 
 
 def test_align_sends_features_only_and_agrees_with_the_truth(files, exported):
     result, truth = wasn.align(files, driver="memory"), json.loads((exported / "truth/truth.json").read_text())
     for node, true in zip(result.nodes[1:], truth["nodes"][1:], strict=True):
-        assert node.offset_s == pytest.approx(true["offset_s"], abs=0.008)
-        assert node.skew_ppm == pytest.approx(true["skew_ppm"], abs=1.5)
+        assert node.offset_s == pytest.approx(true["offset_s"], abs=0.004)
+        assert node.skew_ppm == pytest.approx(true["skew_ppm"], abs=0.9)
         assert node.bits_per_s["audio"]["wire"] == 0 and node.bits_per_s["alignment"]["payload"] <= 1000

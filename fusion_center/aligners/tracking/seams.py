@@ -132,7 +132,8 @@ class Seams:
             return match if match.surprise > demand.nats and match.coherence > least else best
 
         best, lags = better(lag, SAME_LAG, None), [lag]
-        if (best and best.coherence > AMPLE_COHERENCE * self._usual) or not stretch.has_sound:
+        gauged = len(self._pieces) == 1 or len(self._coherences) >= LEAST_FOR_USUAL
+        if (best and gauged and best.coherence > AMPLE_COHERENCE * self._usual) or not stretch.has_sound:
             return best
         near = [stretch.nearby_lag(lag, NEARBY_S * rate), *([goal.lag_at(stretch.centre)] if goal else [])]
         for candidates, demand in ((near, NEAR_LAG), (self._suggestions(stretch, low, high), FAR_LAG)):
