@@ -29,20 +29,24 @@ def distinct_channels(signal: Array, rate: int) -> list[int]:
     """Of one device's (samples, channels), those that are microphones of their own, even after lossy coding."""
     signal = signal - signal.mean(axis=0)
     covariance, kept = signal.T.astype(float) @ signal, list[int]()
-
-    def is_copy(channel: int, original: int) -> bool:
-        gain = covariance[original, channel] / covariance[original, original]
-        unexplained = 1 - gain * covariance[original, channel] / covariance[channel, channel]
-        if unexplained > CODED_COPY:
-            return False
-        scaled = np.float32(gain) * signal[:, original]
-        by_level, by_phase = _local_differences(scaled, signal[:, channel] - scaled, rate)
-        return by_phase < LEAST_BY_PHASE and (by_level < LEAST_BY_LEVEL or unexplained < PANNED_COPY)
-
+    alike = covariance**2 > (1 - CODED_COPY) * np.outer(covariance.diagonal(), covariance.diagonal())
     for channel in independent(covariance):
-        if not any(is_copy(channel, original) for original in kept):
+        if not any(alike[own, channel] and is_copy(signal[:, own], signal[:, channel], rate) for own in kept):
             kept.append(channel)
     return kept
+
+
+def unexplained(original: Array, signal: Array) -> Array:
+    """What is left of a signal once the original is taken out at its best gain."""
+    return signal - original * np.float32(original.astype(float) @ signal / (original.astype(float) @ original + 1e-30))
+
+
+def is_copy(original: Array, signal: Array, rate: int) -> bool:
+    residual = unexplained(original, signal)
+    if not EXACT_COPY < (share := residual.var() / signal.var()) < CODED_COPY:
+        return bool(share <= EXACT_COPY)
+    by_level, by_phase = _local_differences(original, residual, rate)
+    return by_phase < LEAST_BY_PHASE and (by_level < LEAST_BY_LEVEL or share < PANNED_COPY)
 
 
 def _local_differences(signal: Array, residual: Array, rate: int) -> tuple[float, float]:

@@ -14,7 +14,6 @@ from wasn.fusion_center.snapshot import Stream
 from wasn.protocol.job import Job
 
 NEGLIGIBLE_TAKE_S = 4  # a restarted node's take this short may fail to lock
-NEGLIGIBLE_OVERLAP_S = 0.1  # two takes of one device can seem to overlap by their errors
 SHORTEST_LOCK_S = 1
 LEAST_ARRIVED = 0.5  # of a node's sound, or it is lost
 BEARABLE_LOSS = 0.1  # of its audio, where the user chose best-effort delivery
@@ -23,10 +22,9 @@ KNOT_TOLERANCE_S, KNOT_DECIMALS = 1e-9, 10
 
 def unplaced(lane: Lane) -> list[tuple[Span, str]]:
     """The parts of a take that are in no synchronized file, each with its cause."""
-    if not lane.pieces:
-        return [((0.0, lane.take.seconds), "unlocked")]
-    overlaid = at_least(NEGLIGIBLE_OVERLAP_S, lane.overlaid)
-    return sorted([(span, "unmatched") for span in lane.unanchored] + [(span, "overlap") for span in overlaid])
+    if not lane.placed:
+        return [((0.0, lane.take.seconds), "overlap" if lane.overlaid else "unlocked")]
+    return [(span, "unmatched") for span in lane.unanchored]
 
 
 def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[Lane, Span], str]) -> dict[str, Any]:
@@ -89,7 +87,10 @@ def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[La
         "inverted": bool(longest and longest.inverted),
         "rate": stream.hello and stream.hello.rate,
         "true_rate": longest.take.rate * longest.take.speed if longest and longest.take.speed != 1 else None,
-        "microphones": stream.hello and stream.hello.channels,
+        "microphones": max(
+            (lane.take.channels for lane in [each for each in lanes if each.placed] or lanes),
+            default=stream.hello and stream.hello.channels,
+        ),
         "matched_microphone": None if not longest or longest.take.microphone is None else longest.take.microphone + 1,
         "fell_back": any(lane.by_audio for lane in lanes),
         "seconds": span_s - missing_s,

@@ -12,6 +12,7 @@ from wasn.protocol.messages import CREDIT, Frame, Heartbeat, Hello, Rejected
 from wasn.protocol.meter import Channel
 
 MOST_FRAMES_AHEAD = 4096
+STRAY_HEARTBEATS = 1  # that a killed process may still have had on the way
 
 
 class Request(NamedTuple):
@@ -34,13 +35,19 @@ class Inbox:
         self.request: Request | None = None
         self.answer: dict[int, Place] = {}
         self.frames = Counter(received=0, resent=0, lost=0)
-        self.complete = False
+        self.complete = self.silent = False
+        self.heard_s: float | None = None
+        self.late_beats = 0  # since a later process of its node said hello
         self._ahead: set[int] = set()
         self._missed: set[int] = set()
 
     @property
     def seconds(self) -> float:
         return self.samples / self.rate
+
+    @property
+    def is_rival(self) -> bool:
+        return self.late_beats > STRAY_HEARTBEATS
 
     def take(self) -> Take:
         """All that has arrived so far."""

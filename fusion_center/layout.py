@@ -17,6 +17,7 @@ LEAST_MATCH_S = 0.5
 LEAST_MATCHED_SHARE = 0.6
 SAME_LAG_S = 0.001  # two devices agree on the length of a gap to within this
 SAME_CUT_S, SAME_CUT_IN_SILENCE_S = 1, 10  # and on its place to within this
+NEGLIGIBLE_OVERLAP_S = 0.1  # two takes of one device can seem to overlap by their errors
 PROPAGATION_S = 0.05  # by which two anchors can disagree on a node's lag
 
 
@@ -165,11 +166,13 @@ class Layout:
         lane.pieces = joined
 
     def settle_overlaps(self) -> None:
-        """A node has one sound at a time. Where its takes overlap, the axis or else the longer one keeps the place."""
+        """A node has one sound at a time. Where its takes overlap, the axis or else the longer one keeps its place."""
         taken: dict[str, list[Span]] = {}
         for lane in sorted(self.lanes, key=lambda lane: (lane is not self.axis, not lane.locked, -lane.take.seconds)):
             own = taken.setdefault(lane.take.name, [])
             lane.overlaid = p.node_spans(p.within_reference(lane.placed, union(own)))
+            if total(lane.overlaid) > NEGLIGIBLE_OVERLAP_S:  # it is another device's, so none of it belongs here
+                lane.overlaid = [(0, lane.take.seconds)]
             own += p.reference_spans(lane.placed)
 
     def follow_axis(self) -> None:

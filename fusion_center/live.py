@@ -159,7 +159,7 @@ class Live:
             file.seek(min(file.frames, self._written - self._first))
             while (gap := self._written - self._first - file.tell()) > 0:  # a node or talker that was away
                 file.write(np.zeros((min(gap, 1 << 18), file.channels), np.float32))
-            file.write(block)
+            file.write(np.pad(block[:, : file.channels], ((0, 0), (0, max(file.channels - block.shape[1], 0)))))
 
     def row(self, member: Member) -> dict[str, Any]:
         """A node's timing for the live table."""

@@ -14,7 +14,6 @@ from wasn.protocol.messages import STOP, Ack, Frame, Heartbeat, Hello, Message, 
 from wasn.protocol.meter import HANDSHAKE_BYTES, Channel, Traffic, wire_bytes
 
 MOST_INCARNATIONS = 100
-STRAY_HEARTBEATS = 1  # that a killed process may still have had on the way
 REQUEST_CHANNELS = {"delay": Channel.ALIGNMENT, "em": Channel.SEPARATION, "mask": Channel.SEPARATION}
 
 Spooler = Callable[[bytes | None], Place]
@@ -29,16 +28,21 @@ class Member:
     rejected: Counter[str] = field(default_factory=Counter)
     heard_s: float | None = None
     silent: bool = False
-    superseded_beats: int = 0
 
     @property
     def complete(self) -> bool:
         return bool(self.inboxes) and self.inboxes[-1].complete
 
+    @property
+    def present(self) -> list[Inbox]:
+        """The processes that are still there: the latest, and any other device that uses the same key."""
+        rivals = [inbox for inbox in self.inboxes[:-1] if inbox.is_rival and not inbox.silent]
+        return [] if self.silent else rivals + [inbox for inbox in self.inboxes[-1:] if not (rivals and inbox.silent)]
+
     def stream(self) -> Stream:
         takes = without_repeats([inbox.take() for inbox in self.inboxes if inbox.samples])
         hello, ended = self.inboxes[-1].hello if self.inboxes else None, self.complete and self.inboxes[-1].samples > 0
-        return Stream(self.name, hello, takes, ended, self.superseded_beats > STRAY_HEARTBEATS)
+        return Stream(self.name, hello, takes, ended, any(inbox.is_rival for inbox in self.inboxes))
 
 
 def _knows(member: Member, hello: Hello) -> bool:
@@ -77,7 +81,10 @@ class Center:
 
     @property
     def streams_ended(self) -> bool:
-        return all(member.complete or member.silent for member in self.members.values())
+        return all(
+            member.silent or (member.inboxes and all(inbox.complete for inbox in member.present))
+            for member in self.members.values()
+        )
 
     @property
     def longest_take_s(self) -> float:
@@ -85,9 +92,7 @@ class Center:
 
     @property
     def all_left(self) -> bool:
-        beats = (
-            member.inboxes[-1].heartbeat for member in self.members.values() if member.inboxes and not member.silent
-        )
+        beats = (inbox.heartbeat for member in self.members.values() for inbox in member.present)
         return all(beat and beat.leaving for beat in beats)
 
     def receive(self, name: str, data: bytes, now_s: float) -> bytes | None:
@@ -105,6 +110,8 @@ class Center:
             member.rejected[rejection.args[0]] += 1
             return None
         member.heard_s, member.silent, self.newcomers = now_s, False, None
+        sender = member.inboxes[message.incarnation if isinstance(message, Frame | Heartbeat) else -1]
+        sender.heard_s, sender.silent = now_s, False
         if self._first_heard_s is None:
             self._first_heard_s = now_s
         return answer
@@ -119,6 +126,8 @@ class Center:
             allowed_s = self.job.timeout_s if member.inboxes else self.job.patience_s
             member.silent |= self.stopping and not member.inboxes
             member.silent |= now_s - (self._first_heard_s if member.heard_s is None else member.heard_s) > allowed_s
+            for inbox in member.inboxes:
+                inbox.silent |= now_s - (inbox.heard_s or self._first_heard_s) > allowed_s
 
     def call(self, name: str, now_s: float) -> bytes:
         """Asks an idle node for a heartbeat. Requests and dismissal travel in the answers to those."""
@@ -131,16 +140,16 @@ class Center:
             return self._welcome(member, message, spooled)
         if not isinstance(message, Frame | Heartbeat):
             raise Rejected("malformed")
-        if message.incarnation != len(member.inboxes) - 1:
-            member.superseded_beats += isinstance(message, Heartbeat) and message.incarnation < len(member.inboxes)
+        if message.incarnation >= len(member.inboxes):
             raise Rejected("replayed")
-        inbox = member.inboxes[-1]
+        inbox = member.inboxes[message.incarnation]
         if isinstance(message, Frame):
             inbox.admit(message)
             inbox.add_frame(message, spooled(None))
             return None
         spooled(None)
-        if message.beat.bit_count() == 1 or message.ended:
+        inbox.late_beats += inbox is not member.inboxes[-1]
+        if inbox is member.inboxes[-1] and (message.beat.bit_count() == 1 or message.ended):
             spooled(encode(inbox.hello))  # no frame can be read without it, so it must outlast damage
         inbox.add_heartbeat(message, size)
         if message.leaving:
@@ -166,8 +175,6 @@ class Center:
                 check_format(member.name, hello.rate, hello.channels)
             except BadInput:
                 raise Rejected("malformed") from None
-            if member.inboxes and hello.channels != member.inboxes[0].hello.channels:
-                raise Rejected("malformed")
             spooled(None)
             self._open_inbox(member, hello)
         job = self.job

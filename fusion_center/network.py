@@ -42,7 +42,8 @@ class Network:
         self.exchange(
             [member.name for _, member, _ in asked],
             lambda: all(
-                inbox.answered or member.silent or inbox is not member.inboxes[-1] for _, member, inbox in asked
+                inbox.answered or inbox not in member.present or inbox is not member.inboxes[-1]
+                for _, member, inbox in asked
             ),
         )
         answers = {}

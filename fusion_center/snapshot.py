@@ -45,7 +45,9 @@ def _repeats(earlier: Take, later: Take) -> bool:
             if (data := earlier.frame(place).data) != later.frame(places[first, samples]).data:
                 return False
             seen.add(hash(data))
-    return earlier.rate == later.rate and (len(seen) > 1 or len(seen) == len(own) == 1)
+    return (earlier.rate, earlier.channels) == (later.rate, later.channels) and (
+        len(seen) > 1 or len(seen) == len(own) == 1
+    )
 
 
 def _merged(earlier: tuple[Entry, ...], later: tuple[Entry, ...]) -> tuple[Entry, ...]:

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -65,6 +66,14 @@ class Spool:
             header = {"format": FORMAT, "run": os.urandom(4).hex(), "job": asdict(job)}
             path.write_text(json.dumps(header) + "\n")
         return cls(folder, "a+b")
+
+    def add_nodes(self, job: Job) -> None:
+        """Rewrites the first line for a job that has further nodes. The old file stays until the new one is whole."""
+        path = Path(self._file.name)
+        with path.open("rb") as old, (part := path.with_suffix(".part")).open("wb") as new:
+            new.write(json.dumps(json.loads(old.readline()) | {"job": asdict(job)}).encode() + b"\n")
+            shutil.copyfileobj(old, new)
+        part.replace(path)
 
     def __enter__(self) -> Self:
         return self

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from wasn.dsp import Array
+from wasn.dsp.intervals import Span, union
 from wasn.dsp.resample import warp
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center.network import Network
@@ -23,6 +24,7 @@ class Track:
     first: int
     microphones: list[int]  # the node's channels that are in use
     kept: Tape  # all of its channels, as far as they have been resampled already
+    muted: tuple[tuple[int, int, int], ...] = ()  # a microphone, and the samples in which it only repeats another
 
     @property
     def name(self) -> str:
@@ -32,17 +34,23 @@ class Track:
     def channels(self) -> int:
         return len(self.microphones)
 
+    @property
+    def spans(self) -> list[Span]:
+        """The samples that it covers."""
+        parts = (piece for _, time_map in self.takes for piece in time_map.pieces())
+        return union((each.start_s * self.rate - self.first, each.end_s * self.rate - self.first) for each in parts)
+
     def read(self, start: int, stop: int) -> Array:
-        every = self.takes[0][0].channels
-        if stop <= len(self.kept):
-            block = self.kept.read(start, stop)
-        else:
-            start, stop, rate = start + self.first, stop + self.first, self.rate
-            parts = (
-                warp(take.tape(rate).read, own, start, stop, rate=rate, channels=every) for take, own in self.takes
+        is_kept = stop <= len(self.kept)
+        block = self.kept.read(start, stop) if is_kept else self.kept.read(start - stop, 0)  # or else zeros
+        for take, time_map in [] if is_kept else self.takes:
+            span = start + self.first, stop + self.first
+            block[:, : take.channels] += warp(
+                take.tape(self.rate).read, time_map, *span, rate=self.rate, channels=take.channels
             )
-            block = sum(parts, np.zeros(1, np.float32))
-        return block if self.channels == every else block[:, self.microphones]
+        for microphone, first, last in self.muted:
+            block[max(first - start, 0) : max(last - start, 0), microphone] = 0
+        return block if self.channels == block.shape[1] else block[:, self.microphones]
 
 
 @dataclass(frozen=True)
@@ -63,10 +71,11 @@ class Timeline:
             max(each.end_s for each in placed.values()),
         )
         first, last = int(np.floor(start_s * rate + 1e-3)), int(np.ceil(end_s * rate - 1e-3))
-        tracks = [
-            Track([item for item in placed.items() if item[0].name == name], rate, first, [*range(count)], Tape(count))
-            for name, count in {take.name: take.channels for take in placed}.items()
-        ]
+        tracks = []
+        for name in dict.fromkeys(take.name for take in placed):
+            takes = [item for item in placed.items() if item[0].name == name]
+            channels = max(take.channels for take, _ in takes)  # a restarted node may have had fewer
+            tracks.append(Track(takes, rate, first, [*range(channels)], Tape(channels)))
         return cls(tracks, rate, first, last - first, network)
 
     @cached_property

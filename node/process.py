@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 from wasn.node.runner import Runner, Stop
@@ -19,7 +20,12 @@ def run_node(setup: NodeSetup, key: Key, center: Address) -> None:
     source = open_source(setup)
     with connect(key, center) as sockets:
         runner = Runner(setup, source, sockets, startup_s=time.process_time())
-        with first_interrupt(runner.node.stop):
+
+        def end_sound() -> None:
+            print("Ending the sound; Ctrl-C again to quit without delivering the rest.", file=sys.stderr)
+            runner.node.stop()
+
+        with first_interrupt(end_sound):
             while (stop := runner.run()) is Stop.IDLE:
                 sockets.receive(STANDBY_BEAT_S)  # any message is a call to report in
         if stop is Stop.KILLED:
@@ -27,9 +33,7 @@ def run_node(setup: NodeSetup, key: Key, center: Address) -> None:
     if stop is Stop.GAVE_UP and not runner.node.idle:
         if sockets.refused and not runner.node.welcome:
             raise WasnError(f"the fusion center at {center} does not know the key of {key.name}")
-        hint = (
-            "has it stopped, or has another device joined with this key?" if runner.node.welcome else "is it running?"
-        )
-        raise WasnError(f"no answer from the fusion center at {center} for {setup.patience_s:g} s; {hint}")
+        hint = "" if runner.node.welcome else "; is it running? If so, its terminal may say why"
+        raise WasnError(f"no answer from the fusion center at {center} for {setup.patience_s:g} s{hint}")
     if stop is Stop.DISMISSED and not runner.node.ended:
         raise WasnError("the fusion center gave this node up for lost, and has finished without the rest of its sound")

@@ -42,8 +42,8 @@ def _readable(data: bytes) -> Message | None:
 
 def _answers(answer: Message | None, question: Message) -> bool:
     if isinstance(question, Heartbeat):
-        return isinstance(answer, Ack) and answer.beat == question.beat
-    return isinstance(answer, Welcome)
+        return isinstance(answer, Ack) and (answer.incarnation, answer.beat) == (question.incarnation, question.beat)
+    return isinstance(answer, Welcome) and isinstance(question, Hello) and answer.nonce == question.nonce
 
 
 class Runner:

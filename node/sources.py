@@ -15,7 +15,7 @@ from wasn.protocol.errors import WasnError
 from wasn.protocol.limits import MAX_DURATION_S, check_format
 from wasn.protocol.messages import TICK_S
 from wasn.protocol.setups import STDIN, NodeSetup
-from wasn.storage.audio_files import AudioFile
+from wasn.storage.audio_files import MIN_RECORDING_S, AudioFile
 
 
 class Source(Protocol):
@@ -78,6 +78,8 @@ class PcmPipe:
 
     def blocks(self) -> Iterator[Array]:
         start, row = 0, self._row_bytes
+        if self.holds(self.rate, None) and self._bytes < MIN_RECORDING_S * self.rate * row:
+            raise WasnError(self._failure or "standard input ended before any sound came")
         while self.holds(start + self.rate, None) and (stop := min(self._bytes // row, start + self.rate)) > start:
             samples = np.frombuffer(os.pread(self._file.fileno(), (stop - start) * row, start * row), self._type)
             yield np.nan_to_num(as_float(samples.reshape(-1, self.channels)), posinf=0, neginf=0)

@@ -1,6 +1,7 @@
 """The errors that reach users."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -31,6 +32,15 @@ def describe(error: BaseException) -> str:
         trace = trace.tb_next
     place = f" ({trace.tb_frame.f_code.co_filename}:{trace.tb_lineno})" if trace else ""
     return f"{type(error).__name__}: {text}{place}"
+
+
+@contextmanager
+def system_errors_named() -> Iterator[None]:
+    """A full disk and the like, as wasn's own error."""
+    try:
+        yield
+    except OSError as error:
+        raise WasnError(describe(error)) from error
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> BadInput:

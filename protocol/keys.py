@@ -62,9 +62,11 @@ class Key:
         return key
 
 
-def make_keys(nodes: list[str]) -> dict[str, Key]:
-    public, secret = {}, {}
-    for name in [FUSION_CENTER, *nodes]:
-        public[name], secret[name] = (half.decode() for half in zmq.curve_keypair())
-    keys = {name: Key(name, secret[name], {FUSION_CENTER: public[FUSION_CENTER]}) for name in nodes}
-    return keys | {FUSION_CENTER: Key(FUSION_CENTER, secret[FUSION_CENTER], {name: public[name] for name in nodes})}
+def make_keys(nodes: list[str], center: Key | None = None) -> dict[str, Key]:
+    """For these nodes and their fusion center, which is new unless it is given."""
+    center = center or Key(FUSION_CENTER, zmq.curve_keypair()[1].decode(), {})
+    keys, peers = {}, dict(center.peers)
+    for name in nodes:
+        peers[name], secret = (half.decode() for half in zmq.curve_keypair())
+        keys[name] = Key(name, secret, {FUSION_CENTER: zmq.curve_public(center.secret.encode()).decode()})
+    return keys | {FUSION_CENTER: Key(FUSION_CENTER, center.secret, peers)}

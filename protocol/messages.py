@@ -1,6 +1,5 @@
 """The messages, as docs/protocol.md describes them: a msgpack array, then its CRC-32."""
 
-import math
 import zlib
 from dataclasses import dataclass, fields
 from typing import Any, get_args
@@ -12,6 +11,7 @@ from wasn.protocol.meter import NODE_STAGES, Channel
 
 VERSION = 1
 CREDIT = 64  # frames that may be sent beyond the first unacknowledged one
+NUMBER_LIMIT = 2**62  # so that counting on from any number still fits a message
 TICK_S = 1.0
 STANDBY_BEAT_S = 5.0
 STOP = "stop"  # as the verb of an Ack with no request: end the sound now
@@ -96,7 +96,7 @@ def encode(message: Message) -> bytes:
 def _fits(value: Any, kind: Any) -> bool:
     if type(value) is list:
         return any(all(_fits(item, inner) for item in value) for inner in get_args(kind))
-    return type(value) is kind and (kind not in (int, float) or 0 <= value < math.inf)
+    return type(value) is kind and (kind not in (int, float) or 0 <= value < NUMBER_LIMIT)
 
 
 def decode(data: bytes) -> Message:

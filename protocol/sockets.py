@@ -18,6 +18,7 @@ from wasn.protocol.messages import CREDIT
 
 DEFAULT_PORT = 5750
 CONNECT_MS = 1000
+MOST_ROUTES = 4  # per node
 FREE_PORTS = range(20000, 32000)  # below the ports that systems hand to outgoing connections
 
 
@@ -118,7 +119,7 @@ class CenterSockets:
     def __init__(self, context: zmq.Context, key: Key, address: Address) -> None:
         self._names = list(key.peers)
         self._numbers = {zmq.utils.z85.decode(public): number for number, public in enumerate(key.peers.values())}
-        self._routes: dict[str, bytes] = {}
+        self._routes: dict[bytes, str] = {}  # the latest last; two devices with one key each have their own
         self.refused = 0
         self._gate = context.socket(zmq.REP)
         self._gate.bind("inproc://zeromq.zap.01")  # before any listener, or clients get in unchecked
@@ -165,14 +166,21 @@ class CenterSockets:
             name = self._names[int(body["User-Id"])]
             if socket is self._control:
                 route = envelope.pop(0).bytes
-                self._routes = {other: old for other, old in self._routes.items() if old != route} | {name: route}
+                self._routes.pop(route, None)
+                self._routes[route] = name
+                for old in self._routes_of(name)[:-MOST_ROUTES]:
+                    del self._routes[old]
             if envelope or len(body):  # a message in several parts goes on as an empty, malformed one
                 received.append((name, b"" if envelope else body.bytes))
         return received
 
+    def _routes_of(self, name: str) -> list[bytes]:
+        return [route for route, owner in self._routes.items() if owner == name]
+
     def send(self, name: str, data: bytes) -> None:
-        if name in self._routes:
-            self._control.send_multipart([self._routes[name], data])
+        """To every connection with this node's key. ZeroMQ drops what is for one that has closed."""
+        for route in self._routes_of(name):
+            self._control.send_multipart([route, data])
 
 
 @contextmanager

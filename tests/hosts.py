@@ -44,8 +44,8 @@ class Hosts(ExitStack):
         self.callback(process.kill)
         return process
 
-    def center(self, task="align", *words, key="fusion-center.key", **popen):
-        key = self.folder / key
+    def center(self, task="align", *words, **popen):
+        key = self.folder / "fusion-center.key"
         return self.start(
             "fusion-center",
             task,
@@ -79,7 +79,7 @@ class Hosts(ExitStack):
     def spooled(self):
         return (self.out / "frames.spool").stat().st_size if (self.out / "frames.spool").exists() else 0
 
-    def seconds(self):
-        """Of each node's latest process, as far as the spool has it."""
+    def seconds(self, process=-1):
+        """Of one process of each node, as far as the spool has it."""
         with suppress(BadInput), Spool(self.out) as spool:
-            return [member.inboxes[-1].seconds for member in Center(spool).members.values() if member.inboxes]
+            return [member.inboxes[process].seconds for member in Center(spool).members.values() if member.inboxes]

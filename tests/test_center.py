@@ -28,7 +28,7 @@ def nonsense(draw, run):
         "missing": [],
         "request": 0,
     }
-    numbers = [0, 0, 1, 1, 2, 3, 700, RATE, RATE + 384, 2 * RATE, 2**40, 2**64 - 1]
+    numbers = [0, 0, 1, 1, 2, 3, 700, RATE, RATE + 384, 2 * RATE, 2**40, 2**62 - 1, 2**64 - 1]
     makers = {int: lambda: draw.choice(numbers), bool: lambda: draw.random() < 0.3, str: lambda: "em"}
     makers[bytes] = lambda: draw.randbytes(draw.choice([0, 8, 127]))
     return kind(

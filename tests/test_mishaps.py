@@ -1,6 +1,6 @@
 """What goes wrong on real hosts: Ctrl-C, restarts, old folders, full disks. "Done" must stay true."""
 
-import json
+import os
 import resource
 import signal
 import socket
@@ -106,6 +106,51 @@ def test_two_devices_with_one_key_are_not_added_up(hosts, files):
     assert part["cause"] == "overlap" and soundfile.info(hosts.out / part["file"]).duration > 4
 
 
+def test_two_devices_at_once_are_both_heard_out(hosts, files):
+    center, sounds = hosts.center("sync"), [soundfile.read(file, dtype="int16")[0] for file in files]
+    hosts.node("a", files[0])
+    first = piped(hosts, "b", sounds[1][: 3 * RATE].tobytes())
+    eventually(lambda: hosts.seconds() == [10, 3])
+    second = hosts.node("b", "-", stdin=subprocess.PIPE)
+    second.stdin.write(sounds[2][: 8 * RATE, 0].tobytes())
+    second.stdin.flush()
+    eventually(lambda: hosts.seconds() == [10, 8])
+    first.stdin.write(sounds[1][3 * RATE :].tobytes())
+    first.stdin.close()
+    eventually(lambda: hosts.seconds(0) == [10, 10])
+    second.stdin.close()
+    node = hosts.report(center, 3)["nodes"][1]
+    assert (node["shared_key"], node["seconds"], node["microphones"]) == (True, 18, 2)
+    assert np.array_equal(soundfile.read(hosts.out / "unplaced/b_1.wav")[0], sounds[2][: 8 * RATE, 0] / 2**15)
+    assert [first.wait(30), second.wait(30)] == [0, 0]
+
+
+def test_a_node_may_come_back_with_other_channels(hosts, files):
+    center, reference, first = (
+        hosts.center("sync"),
+        piped(hosts, "a", pcm(files[0])),
+        piped(hosts, "b", pcm(files[1], 4)),
+    )
+    eventually(lambda: hosts.seconds() == [10, 4])
+    first.kill()
+    second = hosts.node("b", "-", stdin=subprocess.PIPE)
+    second.stdin.write(soundfile.read(files[1], start=5 * RATE, dtype="int16")[0][:, 0].tobytes())
+    second.stdin.close()
+    eventually(lambda: hosts.seconds() == [10, 5])
+    reference.stdin.close()
+    hosts.report(center)
+    assert (wasn.Result(hosts.out).synced["b"] != 0).sum(axis=0) / RATE == pytest.approx([9, 4], abs=0.01)
+
+
+def test_a_pipe_with_no_sound_is_an_error():
+    source, sink = os.pipe()
+    os.write(sink, bytes(2))
+    os.close(sink)
+    with pytest.raises(wasn.WasnError, match="before any sound"):
+        next(sources.PcmPipe(source, RATE, 1, "<i2").blocks())
+    os.close(source)
+
+
 @pytest.mark.slow
 def test_a_node_that_returns_too_late_changes_no_result(tmp_path):
     (plugin := tmp_path / "slow.py").write_text(
@@ -144,18 +189,19 @@ def test_a_full_disk_gets_one_line(tmp_path, files, driver, size, file):
     assert run.returncode == 1 and file in line and "disk" in line
 
 
-def test_a_refused_node_connects_once_its_key_is_known(hosts, files):
-    key = json.loads((hosts.folder / "fusion-center.key").read_text())
-    (hosts.folder / "old.key").write_text(json.dumps(key | {"peers": {"a": key["peers"]["a"]}}))
-    center, patient = hosts.center("separate", key="old.key"), hosts.node("b", files[1])
-    eventually(hosts.spooled)
-    assert b"does not know the key of b" in hosts.node("b", files[1], "--patience", 3).communicate(timeout=60)[1]
-    center.terminate()
+def test_a_refused_node_joins_the_recording_once_its_key_is_added(hosts, files):
+    center, reference = hosts.center(), piped(hosts, "a", pcm(files[0]))
+    hosts.node("b", files[1])
+    eventually(lambda: hosts.seconds() == [10, 10])
+    assert command("keys", "c", "--add", "--out", hosts.folder).returncode == 0
+    patient, hasty = hosts.node("c", files[2]), hosts.node("c", files[2], "--patience", 2)
+    assert b"does not know the key of c" in hasty.communicate(timeout=60)[1]
+    center.kill()
     center.wait()
-    hosts.out = hosts.folder / "second"
     center = hosts.center()
-    hosts.node("a", files[0])
-    assert hosts.report(center)["nodes"][1]["state"] == "locked" and patient.wait(30) == 0
+    reference.stdin.close()
+    assert [node["state"] for node in hosts.report(center)["nodes"]] == ["reference", "locked", "locked"]
+    assert patient.wait(30) == 0
 
 
 def test_the_roles_meet_over_ipv6(hosts, files):

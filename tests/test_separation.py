@@ -94,6 +94,21 @@ def test_channels_that_repeat_others_change_nothing(files, mix):
     assert np.shape(repeated) == np.shape(plain) and error_db(np.array(repeated), np.array(plain)) < -50
 
 
+@pytest.mark.parametrize("edit", ["trimmed", "coded"])
+def test_another_cut_of_a_file_is_no_microphone(tmp_path, files, edit):
+    first, second = (soundfile.read(file, 6 * RATE, dtype="float32")[0][:, 0] for file in files[:2])
+    soundfile.write(copy := tmp_path / ("edit.wav" if edit == "trimmed" else "edit.mp3"), first[RATE:], RATE)
+    for recordings in ([first, copy], [copy, first]):
+        with pytest.raises(wasn.BadInput, match="copies"):
+            wasn.separate(recordings, rate=RATE, talkers=3)
+    plain, more = (wasn.separate([first, second, *extra], rate=RATE, talkers=2).talkers for extra in ([], [copy]))
+    assert error_db(np.array(more)[:, : len(plain[0])], np.array(plain)) < -50
+
+
+def test_devices_that_hear_one_talker_without_echo_are_no_copies():
+    assert len(simulate("hall", {"talkers.count": 1, "room.reflection": 0}).talkers) == 1
+
+
 @pytest.mark.parametrize("gains", [(1, 1), (1, 0.5)])
 @pytest.mark.parametrize(("codec", "kbps"), [("aac", 64), ("aac", 128), ("libmp3lame", 64)])
 def test_a_coded_copy_is_no_microphone_but_a_close_one_is(tmp_path, codec, kbps, gains):

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 from wasn.drivers import Driver, OnEvent, Plan, Report, drive
-from wasn.protocol.errors import BadInput, unknown
+from wasn.protocol.errors import BadInput, system_errors_named, unknown
 from wasn.protocol.job import BitDepth, Delivery, Job, Pace, RenderAt, Task, TimelineKind
 from wasn.protocol.plugins import read_plugins
 from wasn.protocol.settings import plain
@@ -84,6 +84,7 @@ def separate(recordings: Recordings, *, rate: int | None = None, **options: Unpa
     return _on_recordings("separate", recordings, rate, Request(options))
 
 
+@system_errors_named()
 def _on_recordings(task: Task, recordings: Recordings, rate: int | None, request: Request) -> Result:
     with TemporaryDirectory(prefix="wasn-") as scratch:
         sources = as_sources(recordings, rate, Path(scratch))
@@ -96,6 +97,7 @@ def _on_recordings(task: Task, recordings: Recordings, rate: int | None, request
             return request.result(report, job, folder, [task, *inputs], inputs=inputs)
 
 
+@system_errors_named()
 def run(
     scenario: str | Path = "meeting",
     *,
@@ -128,6 +130,7 @@ def run(
         return request.result(report, job, folder, ["run", str(scenario)], **simulation)
 
 
+@system_errors_named()
 def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unpack[Options]) -> Result:
     """Runs other methods on the frames that an earlier run kept, without its nodes."""
     from wasn.fusion_center import pipeline

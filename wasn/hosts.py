@@ -22,19 +22,28 @@ if TYPE_CHECKING:
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4"}
 
 
-def write_keys(names: list[str], folder: Path) -> list[Path]:
-    if len(names) > MAX_NODES or not all(names) or distinct(names) != names:
+def write_keys(names: list[str], folder: Path, *, add: bool = False) -> list[Path]:
+    """Keys for a new network, or with `add` for further nodes of the one in this folder."""
+    center_file = folder / f"{FUSION_CENTER}.key"
+    center = Key.load(center_file, for_center=True) if add else None
+    everyone = [*(center.peers if center else []), *names]
+    if len(everyone) > MAX_NODES or not all(names) or distinct(everyone) != everyone:
         raise BadInput(f"node names must differ from each other and from {FUSION_CENTER!r}, and be at most {MAX_NODES}")
     paths = {
-        name: folder / f"{safe}.key"
-        for name, safe in zip([FUSION_CENTER, *names], [FUSION_CENTER, *file_names(names)], strict=True)
+        name: folder / f"{safe}.key" for name, safe in zip(names, file_names(everyone)[-len(names) :], strict=True)
     }
+    paths[FUSION_CENTER] = center_file.with_suffix(".part") if add else center_file
     for path in filter(Path.exists, paths.values()):
-        raise BadInput(f"{path} exists already; keys are never overwritten")
+        raise BadInput(f"{path} exists already; keys are never overwritten, but --add gives a network more nodes")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name, key in make_keys(names).items():
-        key.save(paths[name])
-    return list(paths.values())
+    try:
+        for name, key in make_keys(names, center).items():
+            key.save(paths[name])
+    except OSError:
+        for path in paths.values():
+            path.unlink(missing_ok=True)
+        raise
+    return [paths.pop(FUSION_CENTER).replace(center_file), *paths.values()]
 
 
 def serve_node(
@@ -89,13 +98,18 @@ def serve_center(task: Task, key_file: Path, bind: str, options: Mapping[str, An
             return any(isinstance(record.message, Frame) for record in spool.records())
 
     resuming = (out / FILE_NAME).exists() and not (out / "report.json").exists()
-    if resuming:
-        with Spool(out) as spool:
-            if spool.job.resolved(request.plugins) != job:
-                raise BadInput(
-                    f"{out} holds an unfinished run with other settings; repeat those, or choose a new folder"
-                )
     with claimed(out) if resuming else results_folder(out, only_copy=True) as folder:
+        if resuming:
+            with Spool(out) as spool:
+                kept = spool.job.resolved(request.plugins)
+                differences = [key for key, value in vars(kept).items() if value != vars(job)[key]]
+                if differences == ["nodes"] and job.nodes[: len(kept.nodes)] == kept.nodes:
+                    spool.add_nodes(job)
+                elif differences:
+                    raise BadInput(
+                        f"{out} holds an unfinished run that differs in {', '.join(differences)}; "
+                        "repeat its command, or choose a new folder"
+                    )
         try:
             report = run_center(CenterSetup(job, str(folder)), key, address, request.on_event, SimpleQueue())
         except (*FORESEEN, KeyboardInterrupt) as error:
@@ -105,7 +119,11 @@ def serve_center(task: Task, key_file: Path, bind: str, options: Mapping[str, An
                 (folder / FILE_NAME).unlink()
                 raise
             cause = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
-            kind = BadInput if isinstance(error, BadInput) else WasnError
-            raise kind(f"{cause}; the sound is kept, so try: {shlex.join(['wasn', 'replay', str(folder)])}") from None
+            kind, words = (
+                (BadInput, ["--task", "sync"] * job.mixtures_needed) if isinstance(error, BadInput) else (WasnError, [])
+            )
+            raise kind(
+                f"{cause}; the sound is kept, so try: {shlex.join(['wasn', 'replay', str(folder), *words])}"
+            ) from None
         request.given |= {"key": key_file, "bind": bind}
         return request.result(report, job, folder, ["fusion-center", task])

@@ -19,7 +19,7 @@ import soundfile
 
 from wasn.dsp import Array
 from wasn.dsp.time_map import TimeMap
-from wasn.protocol.errors import BadInput, WasnError, describe, unknown
+from wasn.protocol.errors import BadInput, unknown
 
 SCHEMA = 1
 
@@ -77,8 +77,6 @@ def results_folder(out: Path | str | None, *, only_copy: bool = False) -> Iterat
                     shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
             if not existed:
                 _remove_if_empty(folder)
-            if isinstance(error, OSError):
-                raise WasnError(describe(error)) from error
             raise
 
 

@@ -93,7 +93,7 @@ def _checked(returned: object, mixture: Array, talkers: int, name: str) -> Array
             f"separator {name} returned {images.dtype} of shape {images.shape}; it must return real samples of shape "
             f"{(samples, talkers)} or {(samples, talkers, channels)}"
         )
-    if not np.isfinite(images).all():
+    if not (np.abs(images) < np.finfo(np.float32).max).all():
         raise WasnError(f"separator {name} returned NaN or infinity")
     return images.reshape(samples, talkers, -1)
 

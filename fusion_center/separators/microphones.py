@@ -1,12 +1,13 @@
 """Which channels are microphones to separate with: those that hear sound, and do not repeat others."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
-from wasn.dsp import Array
-from wasn.dsp.copies import distinct_channels, independent
+from wasn.dsp import Array, copies
 from wasn.dsp.framing import spans
+from wasn.dsp.intervals import common, total, union, without
 from wasn.dsp.levels import LEVELS_PER_S, has_sound, powers
 from wasn.fusion_center.timeline import Timeline, Track
 from wasn.protocol.errors import BadInput
@@ -14,49 +15,105 @@ from wasn.protocol.errors import BadInput
 SAMPLED_SECONDS = 20
 SHORTEST_S = 0.5
 
+Seconds = list[tuple[int, int]]
+
 
 class OneMicrophone(BadInput):
     """There is sound, but no second place to hear it from."""
 
 
 def with_distinct_microphones(timeline: Timeline, *, strict: bool) -> Timeline:
-    """`strict` refuses what no spatial method can separate. Otherwise only copies are left out."""
-    rate, seconds = timeline.rate, list(spans(0, timeline.samples, timeline.rate))
-    if timeline.samples < SHORTEST_S * rate:
+    """`strict` refuses what no spatial method can separate. Otherwise only zeros and copies are left out."""
+    if timeline.samples < SHORTEST_S * timeline.rate:
         if strict:
             raise BadInput(
-                f"{timeline.samples / rate:.2g} s of sound is too short to separate; it takes {SHORTEST_S} s"
+                f"{timeline.samples / timeline.rate:.2g} s is too short to separate; it takes {SHORTEST_S} s"
             )
         return timeline
-    tracks, telling = [], set(np.linspace(0, len(seconds) - 1, SAMPLED_SECONDS).astype(int).tolist())
-    for track in timeline.tracks:
-        power = powers((track.read(*span) for span in seconds), rate)
-        usable = np.flatnonzero(has_sound(power) if strict else power.any(axis=0))
-        own = telling | set((power[:, usable].argmax(axis=0) // LEVELS_PER_S).tolist())  # one may be on only briefly
-        if len(usable) > 1:
-            sample = np.concatenate([track.read(*seconds[second])[:, usable] for second in sorted(own)])
-            usable = usable[distinct_channels(sample, rate)]
-        tracks.append((_using(track, usable), own))
-    live = replace(timeline, tracks=[track for track, _ in tracks if track.channels])
+    found = [_within_device(track, timeline.samples, strict) for track in timeline.tracks]
+    live = replace(timeline, tracks=[track for track, _ in found if track.channels])
     if not live.tracks:
         if strict:
             raise BadInput("there is nothing to separate: the recordings hold only silence or steady noise")
         return timeline
-    covariance = np.zeros((len(live.owners),) * 2)
-    for second in set().union(*(own for _, own in tracks)):
-        block = live.read(*seconds[second]).astype(float)
-        block -= block.mean(axis=0)
-        covariance += block.T @ block
-    kept = np.array(independent(covariance))
-    if strict and len(kept) < 2:
+    live = _across_devices(live, sorted({second for _, seconds in found for second in seconds}))
+    if strict and not any(
+        total(common(*pair)) >= SHORTEST_S * live.rate - 1 for pair in combinations(_presence(live), 2)
+    ):
         others = "; the other channels are silent, steady, or copies of it" * (len(timeline.owners) > 1)
         raise OneMicrophone(
             f"separation needs two microphones, and there is only one, of {live.tracks[0].name}{others}"
         )
-    owners = live.owners[kept]
+    return live
+
+
+def _within_device(track: Track, samples: int, strict: bool) -> tuple[Track, Seconds]:
+    """The track with its own distinct microphones, and some seconds that show them all."""
+    seconds = list(spans(0, samples, track.rate))
+    power = powers((track.read(*span) for span in seconds), track.rate)
+    usable = np.flatnonzero(has_sound(power) if strict else power.any(axis=0))
+    loudest = power[:, usable].argmax(axis=0) // LEVELS_PER_S  # a microphone may be on only briefly
+    telling = [
+        seconds[second] for second in np.union1d(loudest, np.linspace(0, len(seconds) - 1, SAMPLED_SECONDS).astype(int))
+    ]
+    if len(usable) > 1:
+        sample = np.concatenate([track.read(*span)[:, usable] for span in telling])
+        usable = usable[copies.distinct_channels(sample, track.rate)]
+    return _using(track, usable), telling
+
+
+def _across_devices(timeline: Timeline, seconds: Seconds) -> Timeline:
+    """One file may be a mix of others, or another cut or coding of one. That is muted where its original plays."""
+    covariance, shared_power = np.zeros((2, len(timeline.owners), len(timeline.owners)))
+    for span in seconds:
+        block = timeline.read(*span).astype(float)
+        present = block != 0
+        block -= present * block.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
+        covariance += block.T @ block
+        shared_power += (block**2).T @ present
+    alike = covariance**2 > (1 - copies.CODED_COPY) * shared_power * shared_power.T
+    owners, tracks, kept = timeline.owners, list(timeline.tracks), list[int]()
+    for channel in copies.independent(covariance):
+        track = tracks[owners[channel]]
+        originals = [own for own in kept if owners[own] != owners[channel] and alike[own, channel]]
+        covered = union(
+            span for own in originals if _is_copy(timeline, own, channel, seconds) for span in tracks[owners[own]].spans
+        )
+        if not covered or total(without(track.spans, covered)) > SHORTEST_S * timeline.rate:
+            microphone = track.microphones[channel - timeline.firsts[owners[channel]]]
+            muted = ((microphone, round(start), round(stop)) for start, stop in covered)
+            tracks[owners[channel]] = replace(track, muted=(*track.muted, *muted))
+            kept.append(channel)
+    chosen = np.array(kept)
     return replace(
-        live, tracks=[_using(live.tracks[own], kept[owners == own] - live.firsts[own]) for own in np.unique(owners)]
+        timeline,
+        tracks=[
+            _using(tracks[own], chosen[owners[chosen] == own] - timeline.firsts[own])
+            for own in np.unique(owners[chosen])
+        ],
     )
+
+
+def _is_copy(timeline: Timeline, original: int, channel: int, seconds: Seconds) -> bool:
+    """Without echo, two devices that hear one talker are alike too. But their hiss is steady, and a codec's is not."""
+    pair = np.concatenate([timeline.read(*span, np.array([original, channel])) for span in seconds])
+    pair, rate = pair[pair.all(axis=1)], timeline.rate
+    if len(pair) < SHORTEST_S * rate:
+        return False
+    first, second = (pair - pair.mean(axis=0)).T
+    residual = copies.unexplained(first, second)[:, None]
+    is_exact = residual.var() < copies.EXACT_COPY * second.var()
+    is_coded = has_sound(powers((residual[start:stop] for start, stop in spans(0, len(pair), rate)), rate))[0]
+    return bool(is_exact or (is_coded and copies.is_copy(first, second, rate)))
+
+
+def _presence(timeline: Timeline) -> list[list[tuple[float, float]]]:
+    """The samples of each channel."""
+    return [
+        without(track.spans, [(first, last) for muted, first, last in track.muted if muted == microphone])
+        for track in timeline.tracks
+        for microphone in track.microphones
+    ]
 
 
 def _using(track: Track, channels: Array) -> Track:

@@ -52,7 +52,7 @@ def init(
     """Write a commented scenario to start from."""
     from wasn.scenarios.loading import locate
 
-    if file.exists():
+    if file.exists() and file.stat().st_size:
         raise BadInput(f"{file} exists already; name a new file")
     file.write_bytes(locate(start).read_bytes())
     print(f"Wrote {file}. Edit it, then: wasn run {file}")

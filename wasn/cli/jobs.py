@@ -1,5 +1,6 @@
 """The commands that make one run."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,8 +18,14 @@ def perform(name: str, job: Callable[..., "wasn.Result"], first: Any, **options:
     from wasn.cli.display import show_result, watching
     from wasn.results import fresh_folder
 
-    with watching() as on_event:
-        result = job(first, **options | {"out": options["out"] or fresh_folder(name), "on_event": on_event})
+    out = options["out"] or fresh_folder(name)
+    try:
+        with watching() as on_event:
+            result = job(first, **options | {"out": out, "on_event": on_event})
+    except KeyboardInterrupt:
+        kept = out.is_dir() and any(out.iterdir())
+        print("wasn: interrupted" + f"; {out} holds an unfinished run" * kept, file=sys.stderr)
+        raise
     show_result(result)
     raise typer.Exit(DEGRADED if result.status == "degraded" else 0)
 

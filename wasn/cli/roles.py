@@ -71,8 +71,9 @@ def fusion_center(
 def keys(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The nodes; the first is the reference.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the key files go.")] = Path("keys"),
+    add: Annotated[bool, typer.Option("--add", help="Adds nodes to the network in that folder.")] = False,
 ) -> None:
     """Make the keys for a network of real hosts."""
     from wasn.hosts import write_keys
 
-    print(*write_keys(names, out), "Copy each file to its own host only.", sep="\n")
+    print(*write_keys(names, out, add=add), "Copy each file to its own host only.", sep="\n")

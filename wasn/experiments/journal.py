@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,11 @@ class Journal:
             if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
                 raise BadInput(f"{folder} is neither empty nor a sweep's folder; choose a new one")
             return
+        entries = []
+        for line in self._path.read_bytes().split(b"\n")[:-1]:
+            with suppress(ValueError):  # a damaged line costs its cell
+                entries.append(json.loads(line))
         try:
-            entries = [json.loads(line) for line in self._path.read_bytes().split(b"\n")[:-1]]
             if any(entry["format"] != FORMAT or not {"cell", "parameters"} <= {*entry} for entry in entries):
                 raise ValueError
             self._entries = [entry for entry in entries if entry["row"]["status"] != "failed"]

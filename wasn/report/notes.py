@@ -39,7 +39,7 @@ def notes(report: Report, job: Job) -> list[str]:
     if (axis := report["time_axis"]["node"]) != job.nodes[0]:
         found.append(f"The outputs follow the clock of {axis}, in place of {job.nodes[0]}'s.")
     if damaged := report["fusion_center"]["damaged_bytes"]:
-        found.append(f"The spool is damaged: {damaged:,} bytes were skipped, and the frames in them are missing.")
+        found.append(f"The spool is damaged: {damaged:,} bytes were skipped.")
     if "not_separated" in report:
         found.append(f"No talkers were separated: {report['not_separated']}.")
     if (gain := report.get("gain", 1)) < 1:
@@ -53,14 +53,14 @@ def _node_notes(node: dict[str, Any], report: Report, job: Job) -> Iterator[str]
     name = node["name"]
     if node["state"] == "lost" and not node["missing_s"] > node["seconds"]:
         yield f"{name} is lost: " + (
-            f"it fell silent after {length(node['seconds'])}." if node["seconds"] else "it sent nothing."
+            f"its sound breaks off after {length(node['seconds'])}." if node["seconds"] else "it sent nothing."
         )
     if node["missing_s"]:
         yield f"Of {name}'s {length(node['seconds'] + node['missing_s'])}, {length(node['missing_s'])} did not arrive."
     if node["cause"] and node["state"] == "unlocked":
         yield f"{name} is unlocked: {ADVICE[node['cause']]}."
     if node["shared_key"]:
-        yield f"Two devices sent as {name} at once, and only the later was heard out; give each its own key."
+        yield f"Two devices sent as {name} at once; give each its own key."
     if node["fell_back"] and not job.streams_audio(name):
         yield f"{name}'s features were not enough to place it, so it was asked for its audio."
     if node["true_rate"]:
