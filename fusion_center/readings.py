@@ -18,13 +18,14 @@ RATIOS = (48000 / 44100, 25 / 24, 3 / 2, 2)
 SPEEDS = (1.0, *RATIOS, *(1 / ratio for ratio in RATIOS))
 EXCERPT_S, EXCERPTS = 12, 6
 MOST_TRIES = 2
+CLEAR_SCORE = 1.25
 SWING_DB = 12
 
 
 def sounding_microphones(take: Take) -> list[int]:
     """Those that carry more than a tone or timecode, the liveliest first."""
-    order = np.argsort(-_swings(take.powers).std(axis=0), kind="stable")
-    return order[has_sound(take.powers)[order]].tolist()
+    sounding = np.flatnonzero(has_sound(take.powers)).tolist()
+    return sorted(sounding, key=lambda microphone: -_swings(take.powers[:, [microphone]]).std())
 
 
 def likely_readings(reference: Take, node: Take, *, any_speed: bool) -> list[tuple[Take, Take]]:
@@ -39,7 +40,10 @@ def likely_readings(reference: Take, node: Take, *, any_speed: bool) -> list[tup
 
     everything = _Matcher(at_speed(0, ours, reference.speed))
     options = [(channel, speed) for channel in theirs for speed in (SPEEDS if any_speed else [node.speed])]
-    options.sort(key=lambda option: -everything.score(at_speed(1, [option[0]], option[1])))
+    scores = {option: everything.score(at_speed(1, [option[0]], option[1])) for option in options}
+    least = CLEAR_SCORE * np.median([*scores.values()])  # most speeds are wrong, so that is chance
+    options = [option for option in options if option[1] == node.speed or scores[option] > least]
+    options.sort(key=lambda option: -scores[option])
     readings = []
     for channel, speed in options[:MOST_TRIES]:
         wanted = at_speed(1, [channel], speed)
@@ -59,8 +63,6 @@ def with_microphone(take: Take, microphone: int) -> Take:
 
 def _swings(power: Array) -> Array:
     """Levels in dB about their mean over half a second."""
-    if not len(power):
-        return power
     levels_db, kernel = 10 * np.log10(power + 1e-5 * power.max(axis=0) + 1e-30), np.hanning(LEVELS_PER_S // 2)
     padded = np.pad(levels_db, ((len(kernel) // 2,) * 2, (0, 0)), "edge")
     means = np.stack([np.convolve(channel, kernel / kernel.sum(), "valid") for channel in padded.T], axis=1)

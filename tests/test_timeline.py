@@ -224,13 +224,22 @@ def test_inverted_polarity_is_named():
 
 
 @pytest.mark.parametrize(
-    ("kind", "advice"), [("silent", "microphone was on"), ("short", "too short"), ("loop", "--max-offset")]
+    ("kind", "advice"),
+    [
+        ("silent", "microphone was on"),
+        ("short", "too short"),
+        ("no reference", "another file first"),
+        ("loop", "--max-offset"),
+    ],
 )
 def test_an_unlocked_node_is_told_why(kind, advice):
     speech = voice()[: 4 * RATE]
-    pair = {"silent": (speech, 0 * speech), "short": (speech, speech[::-1][:4000]), "loop": (np.tile(speech, 5),) * 2}[
-        kind
-    ]
+    pair = {
+        "silent": (speech, 0 * speech),
+        "no reference": (0 * speech, speech),
+        "short": (speech, speech[::-1][:4000]),
+        "loop": (np.tile(speech, 5),) * 2,
+    }[kind]
     assert advice in wasn.sync(pair, rate=RATE).notes[0]
 
 
@@ -269,6 +278,6 @@ def test_whole_samples_never_clip():
 @pytest.mark.parametrize("method", ["waveform", "oracle"])
 def test_a_simulated_drop_of_the_reference_is_scored_on_either_timeline(timeline, method):
     options = {"faults": ["drop:node=a,at=6,ms=2000"], "timeline": timeline, "align": method, "talkers": 3}
-    result = simulate(changes={"duration_s": 14}, **options)
+    result = simulate(changes={"duration_s": 18}, **options)
     assert result.scores["within_one_sample"] > 0.99 and result.scores["sdr_improvement_db"] > 9
-    assert result.node("a").time_map.end_s == pytest.approx(14 if timeline == "all" else 12, abs=1e-3)
+    assert result.node("a").time_map.end_s == pytest.approx(18 if timeline == "all" else 16, abs=1e-3)

@@ -15,6 +15,7 @@ ADVICE = {
     "short": "it lasts under a second, which is too short to match",
     "silent": "it holds only silence or steady noise; check that its microphone was on",
     "ambiguous": "its sound fits in several places, as a loop does; bound the search with --max-offset",
+    "reference": "the reference has too little sound to match it with; name another file first",
     "weak": "the method found no clear match; try --align waveform",
     "unrelated": "nothing in it matches; if it is from the same event, add a recording that overlaps it and the others",
 }
