@@ -78,7 +78,13 @@ class Placer:
                 found[lane] = self._compare(layout, axis, lane)
         for lane in sorted(found, key=lambda lane: -_shared_s(found[lane], axis)):  # who heard most opens the gaps
             self._accept(layout, axis, lane, found[lane])
-        remedies = self._through_others, self._by_other_microphones, self._with_audio, self._by_other_readings
+        remedies = (
+            self._second_opinion,
+            self._through_others,
+            self._by_other_microphones,
+            self._with_audio,
+            self._by_other_readings,
+        )
         while any(sum(remedy(layout, lane) for lane in others) for remedy in remedies):
             pass
         return layout
@@ -95,9 +101,25 @@ class Placer:
         self._tried.add(key)
         return is_new
 
+    def _second_opinion(self, layout: Layout, lane: Lane) -> bool:
+        """On the parts of a locked lane that its anchors did not hear, or did not match."""
+        is_wanted = lane.doubts or self._second_opinions[lane] < MOST_SECOND_OPINIONS
+        if not (lane.locked and is_wanted and (self._tracking or self._reference_lost)):
+            return False
+        if total(lane.unchecked) < USEFUL_OVERLAP_S:
+            return False
+        gains_s = {each: layout.gain_s(lane, each) for each in _others(layout, lane) if each is not lane.through}
+        return self._try(layout, lane, {each: gain_s for each, gain_s in gains_s.items() if gain_s >= USEFUL_OVERLAP_S})
+
     def _through_others(self, layout: Layout, lane: Lane) -> bool:
-        """Another anchor for a lane that is unplaced, or has parts that its anchors did not hear."""
-        for anchor in self._anchors(layout, lane):
+        """An unplaced lane may share sound with any other. A baseline's guess gives way only to new sound."""
+        gains_s = {} if lane.locked else {each: _beyond_s(each, [layout.axis]) for each in _others(layout, lane)}
+        least_s = USEFUL_OVERLAP_S if lane.pieces else 0
+        return self._try(layout, lane, {each: gain_s for each, gain_s in gains_s.items() if gain_s >= least_s})
+
+    def _try(self, layout: Layout, lane: Lane, gains_s: dict[Lane, float]) -> bool:
+        """These anchors, the most promising first, until one helps."""
+        for anchor in sorted(gains_s, key=lambda each: -gains_s[each]):
             if not self._can_compare(anchor, lane) and (self._reference_lost or not lane.locked):
                 heard = [each for each in layout.lanes if each.take.audio_entries and each.locked]
                 if _beyond_s(anchor, heard) >= USEFUL_OVERLAP_S:
@@ -107,23 +129,6 @@ class Placer:
                 if self._accept(layout, anchor, lane, self._compare(layout, anchor, lane)):
                     return True
         return False
-
-    def _anchors(self, layout: Layout, lane: Lane) -> list[Lane]:
-        """Those worth comparing with, the most promising first."""
-        if lane.locked:
-            is_wanted = lane.doubts or self._second_opinions[lane] < MOST_SECOND_OPINIONS
-            if not (
-                is_wanted and total(lane.unchecked) >= USEFUL_OVERLAP_S and (self._tracking or self._reference_lost)
-            ):
-                return []
-        others = [each for each in layout.lanes if each is not lane and each.through is not lane and each.locked]
-        if lane.locked:
-            gains_s = {each: layout.gain_s(lane, each) for each in others if each is not lane.through}
-        else:
-            gains_s = {each: _beyond_s(each, [layout.axis]) for each in others}
-        # An unplaced lane may share sound with any other. A map, even a baseline's guess, needs a reason to change.
-        least_s = USEFUL_OVERLAP_S if lane.pieces else 0
-        return sorted((each for each in gains_s if gains_s[each] >= least_s), key=lambda each: -gains_s[each])
 
     def _can_compare(self, anchor: Lane, lane: Lane) -> bool:
         return bool(anchor.take.audio_entries or (self._tracking and lane.take.audio_entries))
@@ -154,7 +159,7 @@ class Placer:
     def _by_other_readings(self, layout: Layout, lane: Lane) -> bool:
         if not (self._tracking and lane.take.audio_entries and (lane.doubts or not lane.locked)):
             return False
-        anchors = [each for each in layout.lanes if each is not lane and each.locked and each.take.audio_entries]
+        anchors = [each for each in _others(layout, lane) if each.take.audio_entries]
         for anchor in sorted(anchors, key=lambda each: -each.take.seconds)[:MOST_ANCHORS_REREAD]:
             if self._is_new("reread", anchor, lane):
                 for pair in readings.likely_readings(anchor.take, lane.take, any_speed=not lane.locked):
@@ -194,6 +199,10 @@ class Placer:
             lane.take = reading or lane.take
         layout.add(lane, anchor, replace(found, skew_known=found.skew_known and anchor.placement.skew_known))
         return found.locked
+
+
+def _others(layout: Layout, lane: Lane) -> list[Lane]:
+    return [each for each in layout.lanes if each is not lane and each.through is not lane and each.locked]
 
 
 def _is_doubtful(found: Placement) -> bool:

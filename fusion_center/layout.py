@@ -1,5 +1,6 @@
 """The common timeline: the axis's clock, opened up wherever another device heard what the axis missed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -15,7 +16,7 @@ from wasn.fusion_center.take import Take
 LONG_MISMATCH_S = 5  # in which both have sound and nothing matches; less may be noise near one device
 LEAST_MATCH_S = 0.5
 LEAST_MATCHED_SHARE = 0.6
-SAME_LAG_S = 0.001  # two devices agree on the length of a gap to within this
+GAP_TOLERANCE_S = (0, 0.01, 10), (0.00025, 0.002, 0.01)  # two devices agree on a gap of that length to within this
 SAME_CUT_S, SAME_CUT_IN_SILENCE_S = 1, 10  # and on its place to within this
 NEGLIGIBLE_OVERLAP_S = 0.1  # two takes of one device can seem to overlap by their errors
 PROPAGATION_S = 0.05  # by which two anchors can disagree on a node's lag
@@ -76,20 +77,24 @@ class Layout:
     def add(self, lane: Lane, anchor: Lane, found: Placement) -> None:
         """Places a lane by its map to an anchor, or if it is locked already, the parts of it that were unchecked."""
         assert found.time_map
-        pair, anchored = found.time_map.pieces(), anchor.placed
+        pair, gaps = found.time_map.pieces(), complement(p.reference_spans(anchor.pieces))[1:-1]
         pieces = p.composed(pair, p.endless(anchor.pieces))
-        pieces = _without_slivers(pieces, np.array([piece.end_s for piece in anchor.pieces[:-1]]))
-        heard = p.node_spans(p.within_reference(pair, p.node_spans(anchored)))
-        unmatched = common(found.unmatched_s, heard)
+        pieces = _without_slivers(_without_guessed_cuts(pieces, found.unmatched_s), np.reshape(gaps, (-1, 2))[:, 0])
+        heard = p.node_spans(p.within_reference(pair, p.node_spans(anchor.placed)))
+        unmatched = union(span for span in found.unmatched_s if common([span], heard))
         mismatches = at_least(LONG_MISMATCH_S, unmatched)
-        matched = at_least(LEAST_MATCH_S, without(common(heard, found.matched_s or [ALWAYS]), mismatches))
+        matched = at_least(LEAST_MATCH_S, without(common(heard, found.matched_s or [ALWAYS]), unmatched))
         unanchored = _unanchored(pair, mismatches, matched)
         doubted = [
             (start - SAME_CUT_S, stop + SAME_CUT_S)
             for start, stop in complement(matched)
-            if common([(start, stop)], mismatches)
+            if common([(start, stop)], unmatched)
         ]
         checked = without(common(heard, p.node_spans(pieces)), doubted)
+        # The check goes both ways, and what has been built on must not move again.
+        anchor.checked = union(
+            [*anchor.checked, *p.reference_spans(p.within(pair, checked))] if found.locked else anchor.checked
+        )
         if not lane.locked:
             pieces = _whole(pieces, lane.take.seconds)
             self.lanes += [lane] * (lane not in self.lanes)
@@ -99,7 +104,7 @@ class Layout:
             checked_s = total(lane.checked)
             self._patch(lane, pieces, checked, unmatched, unanchored)
             lane.through = anchor if total(lane.checked) > 2 * checked_s else lane.through
-        self._open_gaps(lane, complement(p.reference_spans(anchor.pieces))[1:-1])
+        self._open_gaps(lane, gaps)
         self._join(lane)
 
     def _patch(
@@ -207,9 +212,16 @@ def _excesses_s(pieces: p.Pieces) -> list[float]:
     for early, late in pairwise(pieces):
         between_s = late.node_s[0] - early.node_s[-1]
         excess_s = float(between_s / speed - (late.start_s - early.end_s))
-        tolerance_s = np.clip(SAME_LAG_S * between_s, SAME_LAG_S / 4, 10 * SAME_LAG_S)
+        tolerance_s = np.interp(between_s, *GAP_TOLERANCE_S)
         excesses.append(excess_s if abs(excess_s) > tolerance_s else 0.0)
     return excesses
+
+
+def _without_guessed_cuts(pieces: p.Pieces, unmatched: Sequence[Span]) -> p.Pieces:
+    """Where nothing matches around a cut, only the lags on either side of that stretch are known."""
+    cuts_s = np.array([edge for early, late in pairwise(pieces) for edge in (early.node_s[-1], late.node_s[0])])
+    guessed = [(start, stop) for start, stop in unmatched if ((cuts_s > start) & (cuts_s < stop)).any()]
+    return p.within(pieces, complement(guessed)) or pieces
 
 
 def _without_slivers(pieces: p.Pieces, gaps_s: Array) -> p.Pieces:
@@ -218,7 +230,7 @@ def _without_slivers(pieces: p.Pieces, gaps_s: Array) -> p.Pieces:
     for index, (before_s, after_s) in enumerate(pairwise(excesses), 1):
         piece = pieces[index]
         gap_s = pieces[index - 1].end_s if before_s < 0 else piece.end_s
-        same_size = abs(before_s + after_s) < 10 * SAME_LAG_S
+        same_size = abs(before_s + after_s) < GAP_TOLERANCE_S[1][-1]
         if (
             before_s * after_s < 0
             and index - 1 not in slivers

@@ -10,6 +10,7 @@ from wasn.node.outbox import BUFFER_BYTES, Outbox
 from wasn.protocol.messages import CREDIT, Ack, Frame
 
 CAN_LOSE_FRAMES = {"loss", "corrupt", "bandwidth", "partition", "delay"}
+SLOWEST_LINK = "bandwidth:kbps=20,shared=true"  # on which a block of audio can outlast a node's patience
 STEP_S = 0.05
 LONGER = {"duration_s": 16, "nodes.microphones": 1}
 
@@ -188,6 +189,7 @@ def check_random_mix(seed, driver):
     for node in nodes:
         kinds = {fault["kind"] for fault in faults if fault["node"] == node["name"]}
         can_lose = {"kill", "restart"} | (CAN_LOSE_FRAMES if options["delivery"] == "best-effort" else set())
+        can_lose |= {"bandwidth"} if SLOWEST_LINK in options["faults"] else set()
         if not kinds & can_lose:
             company_s = max(other["seconds"] for other in nodes if other is not node)
             assert node["state"] in ("locked", "reference") or company_s < 8, result.notes
