@@ -6,31 +6,36 @@ from typing import Any
 import numpy as np
 
 from wasn.dsp.intervals import Span, at_least, complement, without
-from wasn.dsp.levels import has_sound
+from wasn.dsp.levels import LEVELS_PER_S, has_sound
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces
 from wasn.fusion_center.layout import LEAST_MATCHED_SHARE, Lane
 from wasn.fusion_center.snapshot import Stream
+from wasn.fusion_center.take import Take
 from wasn.protocol.job import Job
 
 NEGLIGIBLE_TAKE_S = 4  # a restarted node's take this short may fail to lock
 SHORTEST_LOCK_S = 1
 LEAST_ARRIVED = 0.5  # of a node's sound, or it is lost
 BEARABLE_LOSS = 0.1  # of its audio, where the user chose best-effort delivery
-SHORTEST_CUT_S = 1e-4
+SHORTEST_SILENCE_S, MOST_SILENCES = 0.1, 10  # more are a noise gate's
 KNOT_TOLERANCE_S, KNOT_DECIMALS = 1e-9, 10
 
 
 def unplaced(lane: Lane) -> list[tuple[Span, str]]:
     """The parts of a take that are in no synchronized file, each with its cause."""
-    if not lane.placed:
+    if not (lane.placed or lane.cut):
         return [((0.0, lane.take.seconds), "overlap" if lane.overlaid else "unlocked")]
     return [(span, "unmatched") for span in lane.unanchored]
 
 
 def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[Lane, Span], str]) -> dict[str, Any]:
     """`files` names those that hold unplaced sound."""
-    counted = [lane for lane in lanes if lane.placed or (not lane.pieces and lane.take.seconds > NEGLIGIBLE_TAKE_S)]
+    counted = [
+        lane
+        for lane in lanes
+        if lane.locked or lane.placed or (not lane.pieces and lane.take.seconds > NEGLIGIBLE_TAKE_S)
+    ]
     failed = [lane for lane in counted or lanes if not lane.locked]
     state = "unlocked" if failed else "reference" if axis in lanes else "locked"
     span_s, missing_s = sum(_labelled_s(lane) for lane in lanes), sum(lane.take.missing_s for lane in lanes)
@@ -45,7 +50,7 @@ def describe(stream: Stream, lanes: list[Lane], axis: Lane, files: dict[tuple[La
         "seconds": span_s - missing_s,
         "missing_s": missing_s,
         "shared_key": stream.shared_key,
-        **_match([lane for lane in counted or lanes if lane is not axis]),
+        **_match(counted or lanes),
         **_timing(lanes, files),
     }
 
@@ -81,11 +86,20 @@ def _match(lanes: list[Lane]) -> dict[str, Any]:
     }
 
 
+def _silences(take: Take) -> list[Span]:
+    """Where its audio is all zeros and then goes on, as after a gap in a file's time stamps."""
+    if not take.spool.job.mixtures_needed or take.missing_s or not take.audio_entries:
+        return []
+    edges = np.flatnonzero(np.diff(np.r_[False, ~take.powers.any(axis=1)])) / LEVELS_PER_S / take.speed
+    found = at_least(SHORTEST_SILENCE_S, zip(edges[::2], edges[1::2], strict=False))
+    return found if len(found) <= MOST_SILENCES else []
+
+
 def _timing(lanes: list[Lane], files: dict[tuple[Lane, Span], str]) -> dict[str, Any]:
     """A node's time, at its labelled rate, runs on through its takes, so a restart shows as dropped samples."""
     placed: pieces.Pieces = []
     steady: pieces.Pieces = []
-    parts: dict[str, list[Any]] = {"takes": [], "unmatched": [], "unplaced": [], "cut": []}
+    parts: dict[str, list[Any]] = {"takes": [], "unmatched": [], "unplaced": [], "cut": [], "silent": []}
     start_s = 0.0
     for lane in lanes:
         take, own, seconds = lane.take, lane.placed, _labelled_s(lane)
@@ -104,12 +118,12 @@ def _timing(lanes: list[Lane], files: dict[tuple[Lane, Span], str]) -> dict[str,
             parts["unplaced"].append(
                 {"start_s": first_s, "end_s": last_s, "cause": cause, "file": files.get((lane, span))}
             )
+        parts["cut"] += in_node_time(np.array(lane.cut)).tolist()
         if not own:
             continue
         unmatched = at_least(1, without(lane.doubts, lane.unanchored))
-        cut = at_least(SHORTEST_CUT_S, without([(0, take.seconds)], pieces.node_spans(lane.pieces)))
         parts["unmatched"] += in_node_time(np.array(unmatched)).tolist()
-        parts["cut"] += in_node_time(np.array(cut)).tolist()
+        parts["silent"] += in_node_time(np.array(_silences(take))).tolist()
         placed += [TimeMap(in_node_time(piece.node_s), piece.reference_s) for piece in own]
         if lane.placement.skew_known:  # a bridge also takes up the error in the length of its gap
             unbridged = pieces.within(own, complement(lane.bridged))

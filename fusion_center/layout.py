@@ -1,7 +1,7 @@
 """The common timeline: the axis's clock, opened up wherever another device heard what the axis missed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -14,12 +14,15 @@ from wasn.fusion_center.aligners import Placement
 from wasn.fusion_center.take import Take
 
 LONG_MISMATCH_S = 5  # in which both have sound and nothing matches; less may be noise near one device
+TELLING_MISMATCH_S = 2.5  # beside a cut, or at the end of an overlap
 LEAST_MATCH_S = 0.5
 LEAST_MATCHED_SHARE = 0.6
-GAP_TOLERANCE_S = (0, 0.01, 10), (0.00025, 0.002, 0.01)  # two devices agree on a gap of that length to within this
+GAP_TOLERANCE_S = (0, 0.01, 10), (0.00045, 0.002, 0.01)  # two devices agree on a gap of that length to within this
 SAME_CUT_S, SAME_CUT_IN_SILENCE_S = 1, 10  # and on its place to within this
 NEGLIGIBLE_OVERLAP_S = 0.1  # two takes of one device can seem to overlap by their errors
+SHORTEST_CUT_S = 1e-4
 PROPAGATION_S = 0.05  # by which two anchors can disagree on a node's lag
+AS_AXIS = Placement(locked=True, confidence=None, skew_known=True)
 
 
 @dataclass(eq=False)
@@ -36,11 +39,12 @@ class Lane:
     unanchored: list[Span] = field(default_factory=list)  # long parts of that with no match on either side
     inverted: bool = False
     by_audio: bool = False  # its features were not enough
+    cut: list[Span] = field(default_factory=list)  # to follow the axis
     overlaid: list[Span] = field(default_factory=list)  # another take of its node has that time
 
     @property
     def locked(self) -> bool:
-        return self.placement.locked and bool(self.placed)
+        return self.placement.locked and bool(self.cut or self.placed)
 
     @property
     def placed(self) -> p.Pieces:
@@ -71,7 +75,7 @@ class Lane:
 class Layout:
     def __init__(self, axis: Lane) -> None:
         self.axis, self.lanes = axis, [axis]
-        axis.placement = Placement(TimeMap.linear(0, 0, axis.take.seconds), True, None, True)
+        axis.placement = AS_AXIS
         axis.pieces, axis.checked = [TimeMap.linear(0, 0, axis.take.seconds)], [(0, axis.take.seconds)]
 
     def add(self, lane: Lane, anchor: Lane, found: Placement) -> None:
@@ -82,15 +86,9 @@ class Layout:
         pieces = _without_slivers(_without_guessed_cuts(pieces, found.unmatched_s), np.reshape(gaps, (-1, 2))[:, 0])
         heard = p.node_spans(p.within_reference(pair, p.node_spans(anchor.placed)))
         unmatched = union(span for span in found.unmatched_s if common([span], heard))
-        mismatches = at_least(LONG_MISMATCH_S, unmatched)
         matched = at_least(LEAST_MATCH_S, without(common(heard, found.matched_s or [ALWAYS]), unmatched))
-        unanchored = _unanchored(pair, mismatches, matched)
-        doubted = [
-            (start - SAME_CUT_S, stop + SAME_CUT_S)
-            for start, stop in complement(matched)
-            if common([(start, stop)], unmatched)
-        ]
-        checked = without(common(heard, p.node_spans(pieces)), doubted)
+        unanchored = _unanchored(pair, unmatched, matched)
+        checked = without(common(heard, p.node_spans(pieces)), _unproven(pair, unmatched, matched))
         # The check goes both ways, and what has been built on must not move again.
         anchor.checked = union(
             [*anchor.checked, *p.reference_spans(p.within(pair, checked))] if found.locked else anchor.checked
@@ -170,6 +168,22 @@ class Layout:
             )
         lane.pieces = joined
 
+    def hand_over(self, lane: Lane) -> None:
+        """Makes another locked lane the axis: the timeline then runs on its clock, from its first sample."""
+        old, rate, speed = self.axis, lane.take.rate, 1 + 1e-6 * p.as_map(lane.pieces).skew_ppm
+        gaps_s = [round((late.start_s - early.end_s) * speed * rate) / rate for early, late in pairwise(lane.pieces)]
+        own = [
+            TimeMap(piece.node_s, piece.node_s + gap_s)
+            for piece, gap_s in zip(lane.pieces, np.cumsum([0, *gaps_s]), strict=True)
+        ]
+        onward = TimeMap(*(np.concatenate([piece.reference_s for piece in side]) for side in (lane.pieces, own)))
+        was_inverted, old.placement, old.through = lane.inverted, lane.placement, lane
+        for each in self.lanes:
+            each.pieces, each.inverted = p.composed(each.pieces, p.endless([onward])), each.inverted != was_inverted
+            each.placement = replace(each.placement, skew_known=each.placement.skew_known and old.placement.skew_known)
+        self.axis, lane.through, lane.placement, lane.unmatched, lane.bridged = lane, None, AS_AXIS, [], []
+        lane.pieces = [piece.thinned(p.INSTANT_S) for piece in own]
+
     def settle_overlaps(self) -> None:
         """A node has one sound at a time. Where its takes overlap, the axis or else the longer one keeps its place."""
         taken: dict[str, list[Span]] = {}
@@ -185,6 +199,7 @@ class Layout:
         closing = p.endless(p.inverted(self.axis.pieces))
         for lane in self.lanes:
             lane.pieces = p.composed(lane.pieces, closing)
+            lane.cut = at_least(SHORTEST_CUT_S, without([(0, lane.take.seconds)], p.node_spans(lane.pieces)))
         self.axis.pieces = [TimeMap.linear(0, 0, self.axis.take.seconds)]
 
     def gain_s(self, lane: Lane, anchor: Lane) -> float:
@@ -241,18 +256,36 @@ def _without_slivers(pieces: p.Pieces, gaps_s: Array) -> p.Pieces:
     return [piece for index, piece in enumerate(pieces) if index not in slivers]
 
 
-def _unanchored(pair: p.Pieces, mismatches: list[Span], matched: list[Span]) -> list[Span]:
-    """Where a mismatch is not between two matches of one piece, the map is a guess from there to that piece's end."""
-    guesses = []
-    for whole in p.node_spans(pair):
+def _unproven(pair: p.Pieces, unmatched: list[Span], matched: list[Span]) -> list[Span]:
+    """The stretches between matches that hold a mismatch or a cut, or lie beyond the first or the last match."""
+    cuts = [(edge - p.INSTANT_S, edge + p.INSTANT_S) for span in p.node_spans(pair) for edge in span]
+    starts, stops = np.reshape(cuts, (-1, 2)).T
+    between = complement(matched)
+    around_cuts = [(start, stop) for start, stop in between if ((starts < stop) & (stops > start)).any()]
+    return around_cuts + [
+        (start - SAME_CUT_S, stop + SAME_CUT_S) for start, stop in between if common([(start, stop)], unmatched)
+    ]
+
+
+def _unanchored(pair: p.Pieces, unmatched: list[Span], matched: list[Span]) -> list[Span]:
+    """Where a mismatch is not between two matches of one piece, the map is a guess from there to that piece's end.
+
+    A shorter mismatch counts if a long guess rests on it, or if it may lie on the wrong side of the node's own gap.
+    """
+    wholes, guesses = p.node_spans(pair), []
+    own_gaps_s = {early[1] for early, late in pairwise(wholes) if late[0] - early[1] < p.INSTANT_S}
+    for whole in wholes:
         matches = common([whole], matched)
-        inner = [(matches[0][0], matches[-1][1])] if matches else []
-        for outer in without([whole], inner):
-            if doubted := common([outer], mismatches):
-                guesses.append(
-                    (
-                        outer[0] if outer[0] == whole[0] else doubted[0][0],
-                        outer[1] if outer[1] == whole[1] else doubted[-1][1],
-                    )
-                )
-    return guesses
+        for outer in without([whole], [(matches[0][0], matches[-1][1])] if matches else []):
+            if not (doubted := common([outer], unmatched)):
+                continue
+            guess = (
+                outer[0] if outer[0] == whole[0] else doubted[0][0],
+                outer[1] if outer[1] == whole[1] else doubted[-1][1],
+            )
+            is_long_end = bool({*guess} & {wholes[0][0], wholes[-1][1]}) and total([guess]) >= LONG_MISMATCH_S
+            least_s = TELLING_MISMATCH_S if is_long_end or {*guess} & own_gaps_s else LONG_MISMATCH_S
+            if total(span for span in unmatched if common([span], [outer])) >= least_s:
+                guesses.append(guess)
+    between = [(early[1], late[0]) for early, late in pairwise(guesses) if late[0] - early[1] < SAME_CUT_S]
+    return union(guesses + between)

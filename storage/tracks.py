@@ -64,6 +64,11 @@ class _Survey:
         return max(rate for rate, _ in seen), max(channels for _, channels in seen)
 
 
+def has_audio(path: Path) -> bool:
+    with open_media(path) as (container, _):
+        return bool(container.streams.audio)
+
+
 def find_tracks(path: Path) -> list[Track]:
     """The tracks that can be decoded. Their length is counted, since FFmpeg's may be a guess from the bit rate."""
     with open_media(path) as (container, size):

@@ -100,10 +100,20 @@ def test_the_reference_timeline_follows_the_first_file_and_says_what_it_cut():
         [[(0, 20), (40, 60)], [(0, 60)], [(30, 60)]],
         [[(0, 15), (45, 60)], [(2, 24), (33, 58)], [(0, 60)]],
         [[(0, 15), (45, 60)], [(22, 38)], [(0, 60)]],
+        [[(3, 7), (12, 30), (41, 45), (50, 58)], [(2, 20), (27, 35), (43, 60)], [(0, 60)]],
         [[(0, 20)], [(5, 60)], [(8, 30), (40, 60)]],
         [[(0, 20)], [(5, 35), (42, 60)], [(8, 60)]],
     ],
-    ids=["both pause", "one gap", "starts in the gap", "pauses in the gap", "only in the gap", "later", "bridge"],
+    ids=[
+        "both pause",
+        "one gap",
+        "starts in the gap",
+        "pauses in the gap",
+        "only in the gap",
+        "the whole one last",
+        "later",
+        "bridge",
+    ],
 )
 def test_pauses_anywhere(spans):
     devices = [Device(seed, own, ppm=35 * seed) for seed, own in enumerate(spans)]
@@ -147,6 +157,33 @@ def test_a_chain_in_any_order_by_features_alone():
     assert [node.bits_per_s["audio"]["payload"] > 0 for node in result.nodes[1:]] == [False, True, True]
 
 
+def test_levels_give_away_a_pause_that_the_reference_did_not_hear():
+    spans = [[(30, 60)], [(0, 12), (27, 60)], [(0, 60)]]
+    result = wasn.align([Device(seed, own).recording for seed, own in enumerate(spans)])
+    assert result.nodes[1].time_map.to_reference(np.array([5, 20])) == pytest.approx([-25, 5], abs=0.005)
+    clean = wasn.align([Device(seed, own).recording for seed, own in enumerate([[(30, 60)], [(3, 60)], [(0, 60)]])])
+    assert [node.bits_per_s["audio"]["payload"] for node in clean.nodes[1:]] == [0, 0]
+
+
+def test_frequent_drops_of_the_first_file_are_not_blamed_on_the_others():
+    edges = np.cumsum(np.random.default_rng(0).uniform(1.5, 3, 14))
+    spans = list(zip([0, *edges + 0.023], [*edges, 40], strict=True))
+    result = sync([Device(0, spans), Device(1, [(0, 40)], ppm=50), Device(2, [(0, 40)], ppm=-20)])
+    assert [len(node.time_map.pieces()) for node in result.nodes] == [15, 1, 1]
+    assert result.node("a").time_map.end_s == pytest.approx(40, abs=0.001)
+
+
+def test_a_file_that_lies_in_a_pause_is_cut_whole_on_the_reference_timeline():
+    result = sync([Device(0, [(0, 10), (30, 40)]), Device(1, [(14, 26)]), Device(2, [(0, 40)])], timeline="reference")
+    assert (result.status, list(result.synced)) == ("ok", ["a", "c"]) and "of b are cut: 12.0 s" in result.notes[0]
+
+
+def test_a_blank_stretch_is_named():
+    sound = Device(0, [(0, 12)]).recording[0]
+    blanked = sound * (np.abs(np.arange(len(sound)) / RATE - 6) > 1)
+    assert "for 2.0 s at 0:05.0" in wasn.sync([sound, blanked], rate=RATE).notes[0]
+
+
 def test_if_the_first_file_matches_nothing_the_largest_group_is_synchronized():
     spans = [(0, 10), (12, 24), (13, 25), (30, 50), (32, 55), (35, 60)]
     result = sync(devices := [Device(seed, [span]) for seed, span in enumerate(spans)])
@@ -182,6 +219,13 @@ def test_a_wrong_rate_is_found_and_named(rate, label):
     assert result.report["nodes"][1]["true_rate"] == pytest.approx(rate, rel=2e-3) and "labelled" in result.notes[0]
 
 
+@pytest.mark.parametrize("others", [1, 2])
+def test_the_wrong_rate_may_be_the_first_file_s(others):
+    devices = [Device(0, [(0, 20)], rate=44100, label=48000), *(Device(1 + n, [(2, 22)]) for n in range(others))]
+    assert_all_in_place(result := sync(devices), devices)
+    assert result.notes == ["a is labelled 48,000 Hz, but runs at 44,100 Hz; that is corrected."]
+
+
 def test_a_node_that_features_cannot_place_pays_for_its_audio():
     recordings = [Device(0, [(0, 20)]).recording, Device(1, [(19, 40)]).recording, Device(2, [(0, 20)]).recording]
     frugal, result = (wasn.align(recordings, align="sparse-phase:bps=100", fallback=each) for each in (False, True))
@@ -194,8 +238,12 @@ def test_a_node_that_features_cannot_place_pays_for_its_audio():
 
 @pytest.mark.parametrize(
     ("first", "second", "aside_s"),
-    [([(0, 30)], [(0, 12), (35, 60)], [(12, 37)]), ([(0, 8), (10, 30)], [(50, 60), (0, 8), (32, 48)], [(18, 34)])],
-    ids=["resumes after the reference has ended", "a shared intro"],
+    [
+        ([(0, 30)], [(0, 12), (35, 60)], [(12, 37)]),
+        ([(0, 19)], [(0, 15), (35, 60)], [(15, 40)]),
+        ([(0, 8), (10, 30)], [(50, 60), (0, 8), (32, 48)], [(18, 34)]),
+    ],
+    ids=["resumes after the reference has ended", "just after", "a shared intro"],
 )
 def test_what_does_not_match_is_set_aside_and_not_guessed(first, second, aside_s):
     result = sync(devices := [Device(0, first), Device(1, second)])

@@ -87,13 +87,14 @@ def separate(recordings: Recordings, *, rate: int | None = None, **options: Unpa
 @system_errors_named()
 def _on_recordings(task: Task, recordings: Recordings, rate: int | None, request: Request) -> Result:
     with TemporaryDirectory(prefix="wasn-") as scratch:
-        sources = as_sources(recordings, rate, Path(scratch))
+        sources, soundless = as_sources(recordings, rate, Path(scratch))
         job = Job(task, list(sources), **request.job).resolved(request.plugins)
         inputs = [f"<{name}>" if path.parent == Path(scratch) else str(path) for name, path in sources.items()]
         arrays = any(path.parent == Path(scratch) for path in sources.values())
         driver: Driver = request.driver or ("memory" if arrays and job.pace == "fast" else "processes")
         with results_folder(request.out) as folder:
             report = drive(driver, Plan(job, list(sources.values()), None, request.plugins), folder, request.on_event)
+            report["soundless"] = [str(path) for path in soundless]
             return request.result(report, job, folder, [task, *inputs], inputs=inputs)
 
 

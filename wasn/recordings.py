@@ -13,6 +13,7 @@ from wasn.protocol.errors import BadInput
 from wasn.protocol.keys import distinct
 from wasn.protocol.limits import MAX_NODES, check_format
 from wasn.storage.audio_files import AudioFile
+from wasn.storage.tracks import has_audio
 from wasn.storage.wav import open_wav
 
 Recording = str | Path | Array | tuple[Array, int]
@@ -26,15 +27,20 @@ MEDIA_SUFFIXES = {
 }
 
 
-def as_sources(recordings: Recordings, rate: int | None, scratch: Path) -> dict[str, Path]:
-    """Files by node name. Arrays are written to `scratch`, so that both take the same way from here."""
+def as_sources(recordings: Recordings, rate: int | None, scratch: Path) -> tuple[dict[str, Path], list[Path]]:
+    """Files by node name, and a folder's videos that have no sound.
+
+    Arrays are written to `scratch`, so that they take the same way as files from here.
+    """
     if isinstance(recordings, str | os.PathLike) and Path(recordings).is_dir():
         recordings = [recordings]
     if isinstance(recordings, str | Path | np.ndarray):
         raise BadInput("give a folder, or a list of recordings, one for each node")
-    given = (
-        list(recordings.items()) if isinstance(recordings, Mapping) else [("", each) for each in _unfolded(recordings)]
-    )
+    soundless: list[Path] = []
+    if isinstance(recordings, Mapping):
+        given = list(recordings.items())
+    else:
+        given = [("", each) for each in _unfolded(recordings, soundless)]
     if len(given) > MAX_NODES:
         raise BadInput(f"{len(given)} recordings; the limit is {MAX_NODES}")
     names, paths = [], []
@@ -46,10 +52,10 @@ def as_sources(recordings: Recordings, rate: int | None, scratch: Path) -> dict[
             names.append(str(name) or f"node{number}")
             samples, own_rate = recording if isinstance(recording, tuple) else (recording, rate)
             paths.append(_save(names[-1], np.asarray(samples), own_rate, scratch / f"{number}.wav"))
-    return dict(zip(distinct(names), paths, strict=True))
+    return dict(zip(distinct(names), paths, strict=True)), soundless
 
 
-def _unfolded(recordings: Iterable[Recording]) -> list[Recording]:
+def _unfolded(recordings: Iterable[Recording], soundless: list[Path]) -> list[Recording]:
     """A folder stands for its recordings in the order of their names, less those that are named by themselves."""
     recordings = list(recordings)
     named = {Path(each).resolve() for each in recordings if isinstance(each, str | os.PathLike)}
@@ -63,7 +69,8 @@ def _unfolded(recordings: Iterable[Recording]) -> list[Recording]:
             for path in folder.iterdir()
             if path.suffix.lower() in MEDIA_SUFFIXES and path.name[0] != "." and not path.is_dir()
         ]
-        if not files:
+        soundless += sorted(path for path in files if not has_audio(path))
+        if not (files := [path for path in files if path not in soundless]):
             raise BadInput(f"{folder}: holds no recordings; its subfolders are not searched")
         unfolded += sorted((path for path in files if path.resolve() not in named), key=_as_people_sort)
     return unfolded

@@ -1,15 +1,18 @@
 """What happened to each recording, in plain words, for the terminal and the page alike."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import log10
 from typing import Any
 
 from wasn.drivers import Report
+from wasn.dsp.intervals import total
 from wasn.protocol.job import Job
 
 SHORTEST_PAUSE_S = 1  # a shorter gap is called a drop
 NOTABLE_SHARE = 0.8
+MOST_UNCOUNTED = 3
 VIDEO_SKEW_PPM = (900, 1100)  # 23.976 frames a second against 24 is 1,001 ppm
 ADVICE = {
     "short": "it lasts under a second, which is too short to match",
@@ -17,7 +20,7 @@ ADVICE = {
     "ambiguous": "its sound fits in several places, as a loop does; bound the search with --max-offset",
     "reference": "the reference has too little sound to match it with; name another file first",
     "weak": "the method found no clear match; try --align waveform",
-    "unrelated": "nothing in it matches; if it is from the same event, add a recording that overlaps it and the others",
+    "unrelated": "it matches no recording that was placed; if it is from the same event, add one that overlaps both",
 }
 
 
@@ -32,11 +35,21 @@ def length(seconds: float) -> str:
 
 
 def _between(start_s: float, end_s: float) -> str:
-    return f"from {clock(start_s)} to {clock(end_s)}"
+    return f"from {clock(start_s)} to {clock(end_s)} of its own time"
+
+
+def _parts(spans: Sequence[Sequence[float]]) -> str:
+    return ", ".join(f"{length(end_s - start_s)} at {clock(start_s)}" for start_s, end_s in spans)
 
 
 def notes(report: Report, job: Job) -> list[str]:
     found = [line for node in report["nodes"] for line in _node_notes(node, report, job)]
+    found += [f"{path} has no sound, and is left out." for path in report.get("soundless", [])]
+    if "multichannel" in report:
+        counts = Counter(report["multichannel"]["channels"])
+        found.append(
+            f"multichannel.wav holds, in this order: {', '.join(f'{n} of {name}' for name, n in counts.items())}."
+        )
     if (axis := report["time_axis"]["node"]) != job.nodes[0]:
         found.append(f"The outputs follow the clock of {axis}, in place of {job.nodes[0]}'s.")
     if damaged := report["fusion_center"]["damaged_bytes"]:
@@ -64,23 +77,23 @@ def _node_notes(node: dict[str, Any], report: Report, job: Job) -> Iterator[str]
         yield f"Two devices sent as {name} at once; give each its own key."
     if node["fell_back"] and not job.streams_audio(name):
         yield f"{name}'s features were not enough to place it, so it was asked for its audio."
+    elif node["bytes"]["audio"]["payload"] and not job.streams_audio(name):
+        yield f"{name} sent its audio as well, to place others by."
     if node["true_rate"]:
-        yield (
-            f"{name} is labelled {node['rate']:,} Hz, but by the reference's clock it runs at "
-            f"{node['true_rate']:,.0f} Hz; that is corrected."
-        )
+        yield f"{name} is labelled {node['rate']:,} Hz, but runs at {node['true_rate']:,.0f} Hz; that is corrected."
     elif VIDEO_SKEW_PPM[0] < abs(node["skew_ppm"] or 0) < VIDEO_SKEW_PPM[1] and "scores" not in report:
         yield f"{name}'s speed is off by 0.1%, as between film and video; that is corrected."
     if node["matched_microphone"]:
         yield f"{name} was matched by its channel {node['matched_microphone']}."
     if node["inverted"]:
         yield f"{name} has inverted polarity, and is written as it is: flip it before you mix it with the others."
-    yield from _gaps(node)
+    yield from _gaps(node, report["timeline_start_s"])
+    if node["silent"]:
+        yield f"{name} is blank, as from a gap in its file or a mute, for {_parts(node['silent'])} of its own time."
     if node["cut"]:
-        parts = ", ".join(f"{length(end_s - start_s)} at {clock(start_s)}" for start_s, end_s in node["cut"])
-        yield f"To follow the reference, these parts of {name} are cut: {parts}."
+        yield f"To follow the reference, these parts of {name} are cut: {_parts(node['cut'])} of its own time."
     if node["matched_share"] is not None and node["matched_share"] < NOTABLE_SHARE:
-        yield f"{node['matched_share']:.0%} of the time in which {name} and the others have sound matches."
+        yield f"Where both have sound, {name} matches the others for only {node['matched_share']:.0%} of the time."
     for span in node["unmatched"]:
         yield f"{name} has sound that matches no other's {_between(*span)}; it is placed by the sound around it."
     for part in node["unplaced"]:
@@ -94,16 +107,14 @@ def _node_notes(node: dict[str, Any], report: Report, job: Job) -> Iterator[str]
             yield f"{name} {why} {_between(part['start_s'], part['end_s'])}; that is not placed{kept}."
 
 
-def _gaps(node: dict[str, Any]) -> Iterator[str]:
-    """Times are the recording's own."""
+def _gaps(node: dict[str, Any], timeline_start_s: float) -> Iterator[str]:
     left_out = {part["end_s"] for part in node["unplaced"]}
     gaps = [
-        (start_s, after_s - before_s)
+        (before_s - timeline_start_s, after_s - timeline_start_s)
         for (start_s, before_s), (end_s, after_s) in pairwise(node["time_map"] or [])
         if start_s == end_s and after_s > before_s and not any(abs(start_s - each) < 1e-6 for each in left_out)
     ]
     for verb, is_pause in (("paused for", True), ("dropped", False)):
-        if parts := [
-            f"{length(gap_s)} at {clock(at_s)}" for at_s, gap_s in gaps if (gap_s >= SHORTEST_PAUSE_S) == is_pause
-        ]:
-            yield f"{node['name']} {verb} {', '.join(parts)}."
+        if own := [gap for gap in gaps if (gap[1] - gap[0] >= SHORTEST_PAUSE_S) == is_pause]:
+            summary = f"{length(total(own))} in {len(own)} places: " * (len(own) > MOST_UNCOUNTED)
+            yield f"{node['name']} {verb} {summary}{_parts(own)} on the outputs' time."

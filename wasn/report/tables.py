@@ -17,7 +17,7 @@ QUALITY = {
 
 
 def shown(value: float | None, style: str) -> str:
-    return "-" if value is None else format(value, style)
+    return "-" if value is None else format(value, style.replace(".", "z."))  # no negative zero
 
 
 def node_rows(nodes: list[dict[str, Any]]) -> Rows:
@@ -26,6 +26,7 @@ def node_rows(nodes: list[dict[str, Any]]) -> Rows:
         "state",
         "offset\ns",
         "skew\nppm",
+        "match\n%",
         "align\nbit/s",
         "audio\nbit/s",
         "all wire\nbit/s",
@@ -33,12 +34,13 @@ def node_rows(nodes: list[dict[str, Any]]) -> Rows:
         "CPU\n%",
     ]
     separating = any(node["bits_per_s"]["separation"]["payload"] for node in nodes)
-    rows = [header[:6] + ["EM\nbit/s"] * separating + header[6:]]
+    rows = [header[:7] + ["EM\nbit/s"] * separating + header[7:]]
     for node in nodes:
         bits, frames = node["bits_per_s"], node["frames"]
         payloads = [bits[channel]["payload"] for channel in ("alignment", "audio", "separation")[: 2 + separating]]
         rows.append(
             [node["name"], node["state"], shown(node["offset_s"], "+.4f"), shown(node["skew_ppm"], "+.2f")]
+            + [shown(node.get("matched_share") and 100 * node["matched_share"], ".0f")]
             + [f"{rate:,.0f}" for rate in (*payloads, sum(channel["wire"] for channel in bits.values()))]
             + [f"{100 * (frames['resent'] + frames['lost']) / max(frames['received'] + frames['lost'], 1):.0f}"]
             + [shown(node["cpu_percent"], ".2f")]
