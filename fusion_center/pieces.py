@@ -62,7 +62,8 @@ def as_map(pieces: Pieces) -> TimeMap:
         first = [new if new > old + INSTANT_S else old for new, old in zip(first, knots[-1], strict=True)]
         corner = [[first[0], reference_s]] if first[0] > node_s and first[1] > reference_s else []
         knots += [*corner, *[first] * (first != knots[-1]), *rest]
-    return TimeMap(*np.maximum.accumulate(knots).T)
+    rising = np.maximum.accumulate(knots)
+    return TimeMap(*rising[np.r_[True, np.diff(rising, axis=0).max(axis=1) > INSTANT_S]].T)  # composing repeats knots
 
 
 def _part(piece: TimeMap, start_s: float, stop_s: float) -> TimeMap:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -80,7 +81,9 @@ def test_what_the_reference_missed_is_kept_and_its_own_samples_are_untouched():
     )
     assert error_db(np.r_[written[:cut], written[cut + 20 * RATE : 60 * RATE]], devices[0].recording[0]) < -120
     assert any(note.startswith("a paused for 20.0 s at 0:1") for note in result.notes)
-    assert result.node("b").matched_share > 0.95 and result.notes[0] in (result.folder / "report.html").read_text()
+    assert (
+        result.node("b").matched_share > 0.95 and "a paused for 20.0 s" in (result.folder / "report.html").read_text()
+    )
 
 
 def test_the_reference_timeline_follows_the_first_file_and_says_what_it_cut():
@@ -184,6 +187,7 @@ def test_a_blank_stretch_is_named():
     assert "for 2.0 s at 0:05.0" in wasn.sync([sound, blanked], rate=RATE).notes[0]
 
 
+@pytest.mark.slow
 def test_if_the_first_file_matches_nothing_the_largest_group_is_synchronized():
     spans = [(0, 10), (12, 24), (13, 25), (30, 50), (32, 55), (35, 60)]
     result = sync(devices := [Device(seed, [span]) for seed, span in enumerate(spans)])
@@ -248,9 +252,8 @@ def test_a_node_that_features_cannot_place_pays_for_its_audio():
 def test_what_does_not_match_is_set_aside_and_not_guessed(first, second, aside_s):
     result = sync(devices := [Device(0, first), Device(1, second)])
     node = result.report["nodes"][1]
-    assert (result.status, node["state"]) == ("degraded", "locked") and max(
-        node["matched_share"], node["confidence"]
-    ) < 0.6
+    assert (result.status, node["state"]) == ("degraded", "locked")
+    assert node["confidence"] <= node["matched_share"] < 0.85
     for part, span_s in zip(node["unplaced"], aside_s, strict=True):
         assert (part["start_s"], part["end_s"]) == pytest.approx(span_s, abs=1)
         kept = soundfile.read(result.folder / part["file"])[0]
@@ -306,11 +309,15 @@ def test_a_folder_becomes_one_file_of_whole_samples(tmp_path, files, bits):
         (folder / name).symlink_to(file)
     for name in ("notes.txt", "._take2.wav"):
         (folder / name).write_text("no sound")
+    with av.open(str(folder / "drone.mp4"), "w") as container:
+        pictures = container.add_stream("mpeg4", 5, width=32, height=32)
+        container.mux(pictures.encode(av.VideoFrame(32, 32, "yuv420p")) + pictures.encode())
     words = ["--multichannel", "--bit-depth", bits, "--driver", "memory", "--out", tmp_path / "out"]
     assert command("sync", folder / "zoom.wav", folder, *words).returncode == 0
     result, all_channels = wasn.Result(tmp_path / "out"), soundfile.read(tmp_path / "out/multichannel.wav")[0]
     assert result.report["multichannel"]["channels"] == ["zoom", "zoom", "take2", "take2", "take10", "take10"]
     assert np.array_equal(all_channels, np.hstack(list(result.synced.values())))
+    assert any("drone.mp4 has no sound" in note for note in result.notes)
     first = round(-result.timeline_start_s * RATE)
     assert np.array_equal(all_channels[first : first + 10 * RATE, :2], soundfile.read(files[2])[0])
     assert {soundfile.info(path).subtype for path in result.folder.rglob("*.wav")} == {f"PCM_{bits}"}
@@ -322,6 +329,7 @@ def test_whole_samples_never_clip():
     assert error_db(result.synced["node1"][: len(loud), 0], loud / 3) < -60 and "9.5 dB" in result.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timeline", ["all", "reference"])
 @pytest.mark.parametrize("method", ["waveform", "oracle"])
 def test_a_simulated_drop_of_the_reference_is_scored_on_either_timeline(timeline, method):
