@@ -74,11 +74,10 @@ def main():
                 found is not None and abs(found - true) < RIGHT_WITHIN_S
                 for found, true in zip(found_s, true_s, strict=True)
             )
-            false = sum(found is not None for found in pool.map(found_offset_s, unrelated, [method] * len(unrelated)))
-            print(
-                f"{method}: {right} of {len(related)} related pairs locked within {1000 * RIGHT_WITHIN_S:.0f} ms; "
-                f"{false} of {len(unrelated)} unrelated pairs locked"
-            )
+            print(f"{method}: {right} of {len(related)} related pairs locked within {1000 * RIGHT_WITHIN_S:.0f} ms")
+        # Where sparse-phase finds nothing, waveform tries as well, so one run tests both.
+        false = sum(found is not None for found in pool.map(found_offset_s, unrelated, METHODS[:1] * len(unrelated)))
+        print(f"either: {false} of {len(unrelated)} unrelated pairs locked")
 
 
 if __name__ == "__main__":

@@ -81,6 +81,7 @@ def check_resume(tmp_path, seeds):
     return file, result
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_without_redoing_or_losing_a_cell(tmp_path):
     _, result = check_resume(tmp_path, 8)
     assert all(row["timing_error_ms"] < 30 for row in result.rows)
@@ -191,6 +192,7 @@ def test_a_sweep_that_raises_leaves_no_temporary_folder(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_stale_cells_are_computed_again_and_the_old_tables_kept(tmp_path, caplog):
     (speech := tmp_path / "speech").mkdir()
     soundfile.write(speech / "a.wav", voice()[: 5 * RATE], RATE)
@@ -256,6 +258,7 @@ def test_each_input_of_a_cell_is_part_of_its_origin(tmp_path, monkeypatch):
         assert changed() == parts
 
 
+@pytest.mark.slow
 def test_compare_covers_every_method():
     result = wasn.compare("hall", seeds=2, set={"methods.separator": "none"})
     groups = {group.parameters["methods.align"]: group for group in result.summary}

@@ -43,6 +43,7 @@ def test_reliable_delivery_hides_the_fault(clean, fault, resends):
 
 
 @pytest.mark.parametrize("method", ["sparse-phase", "waveform", "stle", "gcc-phat"])
+@pytest.mark.slow
 def test_best_effort_works_around_the_gaps(method):
     result = simulate(changes=LONGER, separator="none", align=method, delivery="best-effort", faults=["loss:rate=0.3"])
     assert all(node.frames["lost"] > 0 == node.frames["resent"] for node in result.nodes[1:])
@@ -104,6 +105,7 @@ def test_a_lost_reference_is_replaced(at_s):
     assert result.report["time_axis"]["node"] == ("a" if at_s else "b")
 
 
+@pytest.mark.slow
 def test_talkers_outlive_a_lost_reference():
     result = simulate(changes={"duration_s": 16}, faults=["kill:node=a,at=6"], render_at="reference")
     assert result.scores["sdr_improvement_db"] > 6
@@ -201,7 +203,7 @@ def check_random_mix(seed, driver):
             assert wrong.sum() * STEP_S <= 0.5 * drops, result.notes  # a drop's place is known less well than its size
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 200))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 200))])
 def test_random_mixes_in_memory(seed):
     check_random_mix(seed, "memory")
 

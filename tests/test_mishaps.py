@@ -70,6 +70,7 @@ def test_an_old_folder_takes_no_new_recording(hosts, files, new_nodes):
     assert center.returncode == (2 if new_nodes else 3) and (hosts.out / "frames.spool").read_bytes() == old
 
 
+@pytest.mark.slow
 def test_a_node_restarted_on_its_file_is_heard_once(hosts, files):
     center, reference, first = (
         hosts.center("sync"),
@@ -85,6 +86,7 @@ def test_a_node_restarted_on_its_file_is_heard_once(hosts, files):
     assert np.array_equal(wasn.Result(hosts.out).synced["b"], wasn.sync(files[:2], driver="memory").synced["b"])
 
 
+@pytest.mark.slow
 def test_two_devices_with_one_key_are_not_added_up(hosts, files):
     center, reference, first = (
         hosts.center("sync"),
@@ -125,6 +127,7 @@ def test_two_devices_at_once_are_both_heard_out(hosts, files):
     assert [first.wait(30), second.wait(30)] == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_node_may_come_back_with_other_channels(hosts, files):
     center, reference, first = (
         hosts.center("sync"),
@@ -163,6 +166,7 @@ def test_a_node_that_returns_too_late_changes_no_result(tmp_path):
     assert (result.synced["c"][:, 0] != 0).sum() == pytest.approx(5 * RATE, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_piped_node_with_a_full_disk_delivers_what_it_has_and_says_so(hosts, files):
     center = hosts.center("sync", "--timeout", 2)
     hosts.node("a", files[0])
@@ -183,12 +187,14 @@ def test_a_pipe_is_not_read_past_the_limit(monkeypatch):
 
 @pytest.mark.parametrize("driver", ["processes", "memory"])
 @pytest.mark.parametrize(("size", "file"), [(300_000, "frames.spool"), (1_000_000, "a.wav")])
+@pytest.mark.slow
 def test_a_full_disk_gets_one_line(tmp_path, files, driver, size, file):
     with start("sync", *files[:2], "--driver", driver, "--out", tmp_path, preexec_fn=files_up_to(size)) as run:
         (line,) = run.communicate(timeout=60)[1].decode().strip().splitlines()
     assert run.returncode == 1 and file in line and "disk" in line
 
 
+@pytest.mark.slow
 def test_a_refused_node_joins_the_recording_once_its_key_is_added(hosts, files):
     center, reference = hosts.center(), piped(hosts, "a", pcm(files[0]))
     hosts.node("b", files[1])
@@ -204,6 +210,7 @@ def test_a_refused_node_joins_the_recording_once_its_key_is_added(hosts, files):
     assert patient.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_the_roles_meet_over_ipv6(hosts, files):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
@@ -248,6 +255,7 @@ def test_runs_in_one_second_get_a_folder_each(tmp_path):
     assert len({wasn.results.fresh_folder("run", tmp_path) for _ in range(20)}) == 20
 
 
+@pytest.mark.slow
 def test_two_runs_cannot_share_a_folder(hosts, files):
     hosts.center()
     eventually(hosts.spooled)

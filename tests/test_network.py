@@ -95,6 +95,7 @@ def test_roles_start_in_any_order_and_take_pcm_on_standard_input(hosts, files, e
     assert piped.wait(30) == 0 and (hosts.folder / "b.key").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_nodes_can_play_their_part_of_a_scenario(hosts):
     center = hosts.center("align", "--align", "waveform")
     for name in "ab":
@@ -121,6 +122,7 @@ def test_a_killed_fusion_center_resumes_and_loses_nothing(hosts, files):
     assert report["nodes"][1]["time_map"] == wasn.sync(files[:2], driver="memory").report["nodes"][1]["time_map"]
 
 
+@pytest.mark.slow
 def test_a_recorder_may_pause_for_longer_than_the_timeout(hosts, files):
     center, pcm = hosts.center("align", "--timeout", 2), soundfile.read(files[1], dtype="int16")[0].tobytes()
     nodes = [hosts.node("a", files[0]), hosts.node("b", "-", "--channels", 2, stdin=subprocess.PIPE)]
@@ -131,6 +133,7 @@ def test_a_recorder_may_pause_for_longer_than_the_timeout(hosts, files):
     assert hosts.report(center)["nodes"][1]["seconds"] == 10
 
 
+@pytest.mark.slow
 def test_a_late_refusal_keeps_the_only_copy_of_the_sound(hosts, files):
     center = hosts.center("separate", "--separator", "geometry", "--talkers", 2)
     for name, file in zip("ab", files, strict=False):
@@ -139,6 +142,7 @@ def test_a_late_refusal_keeps_the_only_copy_of_the_sound(hosts, files):
     assert len(wasn.replay(hosts.out, task="sync").synced) == 2
 
 
+@pytest.mark.slow
 def test_a_node_gives_up_without_a_fusion_center(hosts, files):
     node = hosts.node("a", files[0], "--patience", 0.5)
     assert b"no answer from the fusion center" in node.communicate(timeout=30)[1] and node.returncode == 1

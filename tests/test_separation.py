@@ -30,6 +30,7 @@ def test_auto_separates_a_meeting_blind(render_at):
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.slow
 def test_auto_counts_the_talkers(count):
     assert len(simulate(changes={"duration_s": 12, "talkers.count": count}).talkers) == count
 
@@ -39,6 +40,7 @@ def test_auto_counts_the_talkers(count):
     [({"nodes.count": 1}, 5), ({"nodes.microphones": [1, 3, 2]}, 10), ({"nodes.count": 6}, 10)],
     ids=["fewer microphones than talkers", "mixed nodes", "many microphones"],
 )
+@pytest.mark.slow
 def test_auto_takes_any_array(changes, least_db):
     assert simulate(changes=changes, talkers=3).scores["sdr_improvement_db"] > least_db
 
@@ -95,6 +97,7 @@ def test_channels_that_repeat_others_change_nothing(files, mix):
 
 
 @pytest.mark.parametrize("edit", ["trimmed", "coded"])
+@pytest.mark.slow
 def test_another_cut_of_a_file_is_no_microphone(tmp_path, files, edit):
     first, second = (soundfile.read(file, 6 * RATE, dtype="float32")[0][:, 0] for file in files[:2])
     soundfile.write(copy := tmp_path / ("edit.wav" if edit == "trimmed" else "edit.mp3"), first[RATE:], RATE)
@@ -213,6 +216,7 @@ def test_fusion_is_bayes_rule_for_independent_nodes():
 
 
 @pytest.mark.parametrize(("feature", "survives"), [("full", False), ("phase", False), ("amplitude", True)])
+@pytest.mark.slow
 def test_drift_breaks_only_what_uses_phase_between_nodes(feature, survives):
     still, drifting = (
         simulate(
@@ -241,6 +245,7 @@ def test_best_local_keeps_one_result_per_talker():
 
 
 @pytest.mark.parametrize("name", ["auxiva", "ilrma", "fastmnmf2"])
+@pytest.mark.slow
 def test_the_peers_run_and_repeat(name):
     first, second = (simulate("wall-array", ANECHOIC, separator=f"{name}:frame_ms=64") for _ in range(2))
     assert first.scores["sdr_improvement_db"] > 8 and np.array_equal(first.talkers, second.talkers)
