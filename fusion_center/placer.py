@@ -88,9 +88,8 @@ class Placer:
 
     def _try(self, layout: Layout, lane: Lane, gains_s: dict[Lane, float]) -> bool:
         """These anchors, the most promising first, until one helps."""
-        for anchor in sorted(gains_s, key=lambda each: -gains_s[each])[
-            : None if lane.doubts or not lane.locked else MOST_SECOND_OPINIONS
-        ]:
+        ranked = sorted(gains_s, key=lambda each: -gains_s[each])
+        for anchor in ranked[:MOST_SECOND_OPINIONS] if lane.locked and not lane.doubts else ranked:
             if not self._can_compare(anchor, lane) and self._is_worth_audio(layout, anchor, lane):
                 self.fetch_audio(anchor)
             if self._can_compare(anchor, lane) and self._is_new("plain", anchor, lane):

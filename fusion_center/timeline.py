@@ -41,13 +41,15 @@ class Track:
         return union((each.start_s * self.rate - self.first, each.end_s * self.rate - self.first) for each in parts)
 
     def read(self, start: int, stop: int) -> Array:
-        is_kept = stop <= len(self.kept)
-        block = self.kept.read(start, stop) if is_kept else self.kept.read(start - stop, 0)  # or else zeros
-        for take, time_map in [] if is_kept else self.takes:
-            span = start + self.first, stop + self.first
-            block[:, : take.channels] += warp(
-                take.tape(self.rate).read, time_map, *span, rate=self.rate, channels=take.channels
-            )
+        if stop <= len(self.kept):
+            block = self.kept.read(start, stop)
+        else:
+            block = np.zeros((stop - start, max(take.channels for take, _ in self.takes)), np.float32)
+            span, rate = (start + self.first, stop + self.first), self.rate
+            for take, time_map in self.takes:
+                block[:, : take.channels] += warp(
+                    take.tape(rate).read, time_map, *span, rate=rate, channels=take.channels
+                )
         for microphone, first, last in self.muted:
             block[max(first - start, 0) : max(last - start, 0), microphone] = 0
         return block if self.channels == block.shape[1] else block[:, self.microphones]
