@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.signal import oaconvolve
-from support import RATE, heard, voice
+from support import RATE, heard, simulate, voice
 
 from wasn.dsp.framing import reblock
 from wasn.dsp.time_map import TimeMap
@@ -244,3 +244,11 @@ def test_frequent_drops_in_rooms(real_speech, side, name):
 def test_talkers_in_rooms_make_no_jumps(real_speech, method, name):
     found, _ = cut_pair("node", [(1, SECONDS)], method=method, sounds=room(name, real_speech))
     assert (len(found.time_map.pieces()), found.unmatched_s, found.inverted) == (1, (), False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "seed"), [("waveform", 1004), ("sparse-phase", 1007)])
+def test_drops_between_turns_get_their_exact_size(real_speech, method, seed):
+    changes = {"nodes.microphones": 1, "clocks.drops": 3}
+    result = simulate("conversation", changes, align=method, separator="none", seed=seed, speech=real_speech)
+    assert result.scores["within_one_sample"] > 0.995 and len(result.nodes[0].time_map.pieces()) == 1

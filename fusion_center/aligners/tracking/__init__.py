@@ -14,6 +14,7 @@ from wasn.fusion_center.aligners.tracking.jumps import absorb_small_jumps, find_
 from wasn.fusion_center.aligners.tracking.placing import best_place
 from wasn.fusion_center.aligners.tracking.probe import Match
 from wasn.fusion_center.aligners.tracking.seams import Seams
+from wasn.fusion_center.aligners.tracking.sizing import correct_sizes
 from wasn.fusion_center.aligners.tracking.smoothing import settle, smooth
 from wasn.fusion_center.aligners.tracking.track import Track
 from wasn.protocol.aligners import Aligner, SparsePhase
@@ -45,6 +46,7 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
         if not find_jumps(track, prints):
             break
         smooth(track, prints, 48)
+    correct_sizes(track, prints)
     absorb_small_jumps(track)
     for _ in range(6):
         if (step := smooth(track, prints, 128)).moved < SETTLED_SAMPLES:

@@ -19,6 +19,7 @@ BRIEF_MOMENTS = 2  # a lag that is left again so soon, for the one before it, wa
 EXAMPLE_MOMENTS = 48
 SLACK_MOMENTS = 1.5  # a moment that holds a jump may have joined either side
 LEAST_PIECE_S = 0.35  # two jumps that are placed closer than this are one
+LEAST_DETOUR_S = 0.6  # and so are these, if one goes back
 
 
 def _without_excursions(offsets: Array, least: float) -> Array:
@@ -79,7 +80,8 @@ def _examples(prints: Fingerprints, moments: Array, seats: Array, cut: int) -> A
 def _merged(jumps: list[tuple[float, float]], rate: int) -> dict[float, float]:
     kept: list[tuple[float, float]] = []
     for place, size in sorted(jumps):
-        if kept and place - kept[-1][0] - max(-kept[-1][1], 0) < LEAST_PIECE_S * rate:
+        least_s = LEAST_PIECE_S if not kept or size * kept[-1][1] > 0 else LEAST_DETOUR_S
+        if kept and place - kept[-1][0] - max(-kept[-1][1], 0) < least_s * rate:
             earlier, more = kept.pop()
             place, size = earlier if more < 0 else (earlier + place) / 2, size + more
         kept.append((place, size))
