@@ -130,8 +130,7 @@ def test_a_cluster_that_vanishes_gets_one_line_and_its_cells_are_kept(tmp_path, 
         eventually(lambda: journal.exists() and journal.read_text(), 200)
         processes[victim].kill()
         error = sweep.communicate(timeout=200)[1].strip()
-    *dask_log, line = error.splitlines()
-    assert sweep.returncode == 1 and cause in line and len(dask_log) <= 1 - victim, error
+    assert sweep.returncode == 1 and cause in error and len(error.splitlines()) == 1, error
     assert '"status": "ok"' in journal.read_text()
 
 

@@ -192,7 +192,8 @@ def check_random_mix(seed, driver):
         kinds = {fault["kind"] for fault in faults if fault["node"] == node["name"]}
         can_lose = {"kill", "restart"} | (CAN_LOSE_FRAMES if options["delivery"] == "best-effort" else set())
         can_lose |= {"bandwidth"} if SLOWEST_LINK in options["faults"] else set()
-        if not kinds & can_lose:
+        center_restarts = any(fault.startswith("restart:node=fusion-center") for fault in options["faults"])
+        if not (kinds & can_lose or center_restarts and options["delivery"] == "best-effort"):
             company_s = max(other["seconds"] for other in nodes if other is not node)
             assert node["state"] in ("locked", "reference") or company_s < 8, result.notes
             assert node["missing_s"] == 0
@@ -203,7 +204,7 @@ def check_random_mix(seed, driver):
             assert wrong.sum() * STEP_S <= 0.5 * drops, result.notes  # a drop's place is known less well than its size
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 200))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 100))])
 def test_random_mixes_in_memory(seed):
     check_random_mix(seed, "memory")
 

@@ -1,5 +1,6 @@
 """Spreads cells over local processes or a Dask cluster. Each room is rendered once, and travels with its cells."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -92,6 +93,16 @@ def _processes(workers: int | None, plugins: Plugins, scratch: Path) -> Iterator
 
 
 @contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
+@contextmanager
 def _cluster(scheduler: str, plugins: Plugins) -> Iterator[Pool]:
     try:
         from distributed import Client
@@ -114,7 +125,7 @@ def _cluster(scheduler: str, plugins: Plugins) -> Iterator[Pool]:
             raise WasnError(f"the Dask scheduler at {scheduler} has had no workers for {CLUSTER_PATIENCE_S} s")
         return count
 
-    with client:
+    with _silenced("distributed.client"), client:  # which logs tracebacks when its scheduler goes
         width = threads()
         try:
             found = list(client.run(software, plugins).values())
