@@ -139,6 +139,7 @@ def test_names_stay_text_in_the_page_the_csv_and_the_command(tmp_path):
     assert {path.parent for path in tmp_path.rglob("*.wav")} == {result.folder / "synced", result.folder / "talkers"}
 
 
+@pytest.mark.slow
 def test_replay_runs_other_methods_without_nodes():
     first = simulate("hall")
     again = wasn.replay(first, align="stle", separator="duet")

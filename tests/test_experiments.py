@@ -50,6 +50,7 @@ def untimed(rows):
     return [{key: value for key, value in row.items() if key not in TIMINGS} for row in rows]
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_tidy_tables_and_records_failed_cells(tmp_path):
     (file := tmp_path / "grid.toml").write_bytes(
         b"\xef\xbb\xbf" + HALL.format(seeds=2).replace("[2, 4]", "[2, 99]").replace("\n", "\r\n").encode()
@@ -266,6 +267,7 @@ def test_compare_covers_every_method():
     assert errors["oracle"] < errors["stle"] < errors["none"] / 2
 
 
+@pytest.mark.slow
 def test_compare_shows_the_whole_wire_and_stars_what_finds_the_skew(capsys):
     scene, methods = {"duration_s": 8, "room.rt60_s": 0.2, "methods.separator": "none"}, ["stle", "scot", "waveform"]
     result = wasn.compare(

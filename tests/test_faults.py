@@ -89,6 +89,7 @@ def test_a_narrow_link_loses_frames_only_at_best_effort():
 
 
 @pytest.mark.parametrize("driver", ["memory", "processes"])
+@pytest.mark.slow
 def test_the_run_carries_on_without_a_killed_node(driver):
     result = simulate(changes={"duration_s": 12}, faults=["kill:node=c,at=5"], driver=driver)
     assert (result.status, [node.state for node in result.nodes]) == ("degraded", ["reference", "locked", "lost"])

@@ -37,6 +37,7 @@ def files_up_to(size):
 
 
 @pytest.mark.parametrize("stopped", ["fusion center", "nodes"])
+@pytest.mark.slow
 def test_ctrl_c_ends_the_recording_and_loses_nothing(hosts, files, stopped):
     center = hosts.center("sync")
     nodes = [piped(hosts, name, pcm(file, 6.5)) for name, file in zip("ab", files, strict=False)]
@@ -108,6 +109,7 @@ def test_two_devices_with_one_key_are_not_added_up(hosts, files):
     assert part["cause"] == "overlap" and soundfile.info(hosts.out / part["file"]).duration > 4
 
 
+@pytest.mark.slow
 def test_two_devices_at_once_are_both_heard_out(hosts, files):
     center, sounds = hosts.center("sync"), [soundfile.read(file, dtype="int16")[0] for file in files]
     hosts.node("a", files[0])

@@ -71,6 +71,7 @@ def test_the_ledger_agrees_with_a_tcp_relay_which_sees_no_audio(hosts, files, wo
     ],
     ids=["features", "best-effort", "distributed-em"],
 )
+@pytest.mark.slow
 def test_both_drivers_give_the_same_results(options):
     memory, processes = (simulate(driver=driver, **options) for driver in ("memory", "processes"))
     for here, there in zip(memory.report["nodes"], processes.report["nodes"], strict=True):
@@ -106,6 +107,7 @@ def test_nodes_can_play_their_part_of_a_scenario(hosts):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_fusion_center_resumes_and_loses_nothing(hosts, files):
     center, pcm = hosts.center("sync"), soundfile.read(files[1], dtype="int16")[0].tobytes()
     nodes = [hosts.node("a", files[0]), hosts.node("b", "-", "--channels", 2, stdin=subprocess.PIPE)]

@@ -165,6 +165,7 @@ def test_diffuse_noise_has_the_coherence_of_a_diffuse_field():
     assert np.abs(coherence - np.sinc(2 * np.arange(65) * 125 * 0.1 / 343))[2:].max() < 0.1
 
 
+@pytest.mark.slow
 def test_turns_do_not_overlap_and_movement_changes_the_sound():
     still = scene("conversation", duration_s=30, room__rt60_s=0)
     assert all(
