@@ -43,6 +43,13 @@ def project(tmp_path_factory):
     docker("compose", "down", "--volumes", cwd=folder)
 
 
+@pytest.fixture(autouse=True)
+def no_containers_left(project):
+    """A reused container's log would still name the node that it was before."""
+    yield
+    docker("compose", "down", "--timeout", "1", cwd=project)
+
+
 def latest_report(project):
     return json.loads((max((project / "results").iterdir()) / "report.json").read_text())
 
@@ -106,7 +113,6 @@ def test_a_disturbed_node_ends_in_the_right_report(project, action, state):
             *(["unpause"] if action == "pause" else ["network", "connect", "--alias", "node", "wasn_default"]), victim
         )
     assert docker("wait", stage) == "0\n"
-    docker("compose", "down", "--timeout", "1", cwd=project)
     report = latest_report(project)
     assert [node["state"] for node in report["nodes"]] == ["reference", "locked", state]
     assert (report["nodes"][2]["seconds"] == 16) == (state == "locked")
