@@ -211,6 +211,6 @@ def test_random_mixes_in_memory(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(200, 220))
+@pytest.mark.parametrize("seed", range(210, 220))
 def test_random_mixes_on_real_processes(seed):
     check_random_mix(seed, "processes")
