@@ -93,36 +93,41 @@ class Hub:
 
     def from_node(self, number: int, data: bytes) -> None:
         """A node hands a message to its radio."""
-        message = readable(data)
-        if isinstance(message, Bye):
-            self.ledger.count(number, message, len(data))
-            if self.center.inbox(number, message.session):
-                self.ledger.note_usage(number, self._lives[number], message.pid, message.cpu_s)
-            self.ledger.accounts[number].left.add(message.session)
-            self.changes += 1
-            return
-        if isinstance(message, Packet) and message.frames and (inbox := self.center.inbox(number, message.session)):
-            last = message.frames[-1]
-            self.ledger.note_sent(number, message.session, (last.first + last.samples) / inbox.rate_of(last.channel))
-        if isinstance(message, Packet) and message.flags & Flag.ENDED:
-            self.medium.stand_by(number)
-        if isinstance(message, Datagram) and message.sender == number != message.to < len(self.faults):
-            self._send(number, message.to, message, data)
-        else:
-            is_refused = not self._send(number, CENTER, message, data)
-            if is_refused and self.env.now < self.medium.heard_s(number) + self.job.silence_s:
-                for inbox in self.center.members[number].present:
-                    inbox.reassure(self.env.now)
-                self.serve(number)
+        match message := readable(data):
+            case Bye():
+                self._take_leave(number, message, len(data))
+            case Datagram() if message.sender == number != message.to < len(self.faults):
+                self._send(number, message.to, message, data)
+            case _:
+                if isinstance(message, Packet):
+                    self._note_progress(number, message)
+                if not self._send(number, CENTER, message, data):
+                    self.center.reassure(number, self.env.now, self.medium.heard_s(number))
+                    self.serve(number)
 
-    def _send(self, sender: int, receiver: int, message: WireMessage | None, data: bytes) -> int:
-        """Returns how many copies the medium took."""
+    def _take_leave(self, number: int, bye: Bye, size: int) -> None:
+        self.ledger.count(number, bye, size)
+        if self.center.inbox(number, bye.session):
+            self.ledger.note_usage(number, self._lives[number], bye.pid, bye.cpu_s)
+        self.ledger.accounts[number].left.add(bye.session)
+        self.changes += 1
+
+    def _note_progress(self, number: int, packet: Packet) -> None:
+        """What the ledger and the energy meter need to know, whether or not the packet arrives."""
+        if packet.frames and (inbox := self.center.inbox(number, packet.session)):
+            last = packet.frames[-1]
+            self.ledger.note_sent(number, packet.session, (last.first + last.samples) / inbox.rate_of(last.channel))
+        if packet.flags & Flag.ENDED:
+            self.medium.stand_by(number)
+
+    def _send(self, sender: int, receiver: int, message: WireMessage | None, data: bytes) -> bool:
+        """Whether the medium took it."""
         copies = self.medium.send(sender, receiver, data, patience_s=self._patience_s(sender, message))
         if sender != CENTER:
             self.ledger.count(sender, message, len(data), copies)
         elif receiver != EVERYONE:
             self.ledger.count(receiver, message, len(data), copies, down=True)
-        return copies
+        return copies > 0
 
     def _patience_s(self, sender: int, message: WireMessage | None) -> float:
         """A poll or an answer is of no use behind a queue, and will be repeated."""

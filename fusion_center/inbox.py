@@ -12,7 +12,6 @@ from wasn.protocol.meter import Channel
 from wasn.protocol.method import Device, Message, feature_rate
 
 FEEDBACK_BEAT_S = 1.0  # after which the center asks about feedback that no packet has acknowledged
-REASSURE_S = 0.9  # as often as a waiting node asks, to outlast a burst of losses
 
 
 class Inbox:
@@ -94,11 +93,6 @@ class Inbox:
             self.samples = max(self.samples, captured)
         self.is_rival |= self.superseded is not None and packet.echo > self.superseded
         return unasked
-
-    def reassure(self, now_s: float) -> None:
-        """A node whose questions cannot pass its own long queue would lose patience."""
-        if now_s - (self.connection.spoke_s or 0) > REASSURE_S:
-            self.connection.speak()
 
     @property
     def _has_features(self) -> bool:

@@ -18,6 +18,7 @@ from wasn.protocol.meter import Channel
 from wasn.protocol.method import CenterHalf, Message, checked
 
 MOST_FAULTS = 32
+REASSURE_S = 0.9  # as often as a waiting node asks, to outlast a burst of losses
 
 
 class Center:
@@ -174,6 +175,12 @@ class Center:
             member.absent = True
             for inbox in member.present:
                 inbox.connection.ask()
+
+    def reassure(self, number: int, now_s: float, carried_s: float) -> None:
+        """A node whose questions cannot pass its own long queue would lose patience, although that queue moves."""
+        for inbox in self.members[number].present if now_s < carried_s + self.job.silence_s else ():
+            if now_s - (inbox.connection.spoke_s or 0) > REASSURE_S:
+                inbox.connection.speak()
 
     def pause(self, duration_s: float) -> None:
         """Time in which the center itself was frozen is no node's silence."""

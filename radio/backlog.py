@@ -1,7 +1,6 @@
 """The messages that are queued or being sent, and how long they have waited."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
 
 from wasn.protocol.limits import CENTER, EVERYONE
 from wasn.radio.parcel import Parcel
@@ -36,15 +35,14 @@ class Backlog:
     def oldest(self, sender: int, receiver: int) -> Parcel | None:
         return next(iter(self._by_pair.get((sender, receiver), ())), None)
 
-    def waited_s(self, node: int, now_s: float, least_s: Callable[[int, int, int], float]) -> float:
-        """A queue's last message has still to wait for those before it: `least_s(sender, receiver, bytes)`."""
-        waits_s = [self._longest_s[node]]
-        for pair in {*self._pairs[node], (CENTER, EVERYONE)}:
-            if queue := [message for message in self._by_pair.get(pair, ()) if node in _answerable(message)]:
-                between = sum(message.size for message in queue[1:-1])  # the first may be nearly through
-                waits_s += [message.waited_s(now_s) for message in queue]
-                waits_s[-1] += least_s(*pair, between)
-        return max(waits_s)
+    def longest_s(self, node: int) -> float:
+        """Of the waits that are over."""
+        return self._longest_s[node]
+
+    def queues(self, node: int) -> list[list[Parcel]]:
+        """The messages that this node is answerable for, by sender and receiver, the oldest first."""
+        queues = (self._by_pair.get(pair, ()) for pair in {*self._pairs[node], (CENTER, EVERYONE)})
+        return [own for queue in queues if (own := [message for message in queue if node in _answerable(message)])]
 
 
 def _answerable(message: Parcel) -> list[int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from simpy import Environment
 
@@ -27,6 +28,12 @@ class Costs:
     emptied_s: float | None = None
 
 
+class State(Enum):
+    OFF = auto()
+    RECORDING = auto()
+    STANDING_BY = auto()  # only traffic counts, so that no node pays for the wait for another
+
+
 class Meter:
     def __init__(self, env: Environment, radio: RealRadio, on_empty: Callable[[], None]) -> None:
         self._env = env
@@ -34,14 +41,14 @@ class Meter:
         self._on_empty = on_empty
         self._listen_w = radio.volts * radio.listen_ma / 1000
         self._transmit_w = radio.volts * radio.transmit_ma / 1000
-        self._on = self._standing_by = False
+        self._state = State.OFF
         self._holds = 0
         self._children = 0
         self._capacity_j = math.inf
         self._radio_w = self._processor_w = 0.0
         self._settled_s = 0.0
         self._alarm_s = math.inf
-        self._on_s = self._airtime_s = self._radio_j = self._processor_j = 0.0  # up to `_settled_s`
+        self._recorded_s = self._airtime_s = self._radio_j = self._processor_j = 0.0  # up to `_settled_s`
 
     @property
     def listening(self) -> bool:
@@ -49,16 +56,26 @@ class Meter:
         return self._holds > 0 or (self._children > 0 and isinstance(self._radio, ContendingRadio))
 
     @property
+    def _on(self) -> bool:
+        return self._state is not State.OFF
+
+    @property
     def _pays_for_listening(self) -> bool:
-        return self._holds > 0 if self._standing_by else self.listening
+        return self.listening if self._state is State.RECORDING else self._holds > 0
+
+    def _totals(self) -> tuple[float, float, float]:
+        """The seconds of sound, and the radio's and the processor's joules, up to now."""
+        elapsed_s = self._env.now - self._settled_s if self._on else 0.0
+        return (
+            self._recorded_s + elapsed_s * (self._state is State.RECORDING),
+            self._radio_j + self._radio_w * elapsed_s,
+            self._processor_j + self._processor_w * elapsed_s,
+        )
 
     def read(self) -> Costs:
         """Changes nothing, so that not even rounding depends on how often a driver asks."""
-        elapsed_s = self._env.now - self._settled_s if self._on else 0.0
-        radio_j = self._radio_j + self._radio_w * elapsed_s
-        processor_j = self._processor_j + self._processor_w * elapsed_s
-        on_h = (self._on_s + elapsed_s * (not self._standing_by)) / 3600
-        battery_h = self._capacity_j / (radio_j + processor_j) * on_h if on_h else None
+        recorded_s, radio_j, processor_j = self._totals()
+        battery_h = self._capacity_j / (radio_j + processor_j) * (recorded_s / 3600) if recorded_s else None
         return Costs(self._airtime_s, radio_j, processor_j, battery_h)
 
     def switch_on(self, battery_mah: float, samples_per_s: int) -> None:
@@ -67,18 +84,18 @@ class Meter:
         megahertz = samples_per_s * radio.cycles_per_sample / 1e6
         self._processor_w = radio.volts * (radio.sleep_ua + radio.ua_per_mhz * megahertz) / 1e6
         self._capacity_j = battery_mah * COULOMBS_PER_MAH * radio.volts
-        self._on, self._standing_by = True, False
+        self._state = State.RECORDING
         self._update()
 
     def stand_by(self) -> None:
-        """The sound has ended. Only traffic counts from now on, so that no node pays for the wait for another."""
+        """The sound has ended."""
         self._settle()
-        self._standing_by, self._processor_w = True, 0.0
+        self._state, self._processor_w = State.STANDING_BY if self._on else State.OFF, 0.0
         self._update()
 
     def switch_off(self) -> None:
         self._settle()
-        self._on = False
+        self._state = State.OFF
 
     def set_children(self, children: int) -> None:
         self._children = children
@@ -105,17 +122,13 @@ class Meter:
             self._watch()
 
     def _settle(self) -> None:
-        now_s = self._env.now
-        if self._on:
-            elapsed_s = now_s - self._settled_s
-            self._on_s += elapsed_s * (not self._standing_by)
-            self._radio_j += self._radio_w * elapsed_s
-            self._processor_j += self._processor_w * elapsed_s
-        self._settled_s = now_s
+        self._recorded_s, self._radio_j, self._processor_j = self._totals()
+        self._settled_s = self._env.now
 
     def _update(self) -> None:
         self._settle()
-        self._radio_w = self._listen_w if self._pays_for_listening else self._idle_w() * (not self._standing_by)
+        idle_w = self._idle_w() if self._state is State.RECORDING else 0.0
+        self._radio_w = self._listen_w if self._pays_for_listening else idle_w
         if self._on:
             self._watch()
 

@@ -123,11 +123,13 @@ class Medium:
 
     def waited_s(self, node: int) -> float:
         """The longest that a message from or to this node has stood in queues, or is bound to stand there."""
-        return self._backlog.waited_s(node, self._env.now, self._least_s)
-
-    def _least_s(self, sender: int, receiver: int, size: int) -> float:
-        ways = self._out[sender], self._in.get(receiver), self._mesh
-        return max(way.least_s(size) for way in ways if way)
+        waits_s = [self._backlog.longest_s(node)]
+        for queue in self._backlog.queues(node):
+            ways = self._out[queue[0].sender], self._in.get(queue[0].receiver), self._mesh
+            between = sum(message.size for message in queue[1:-1])  # the first may be nearly through
+            waits_s += [message.waited_s(self._env.now) for message in queue]
+            waits_s[-1] += max(way.least_s(between) for way in ways if way)
+        return max(waits_s)
 
     def limit_bps(self, node: int) -> float | None:
         """The lowest that a `bandwidth` fault has set for the node."""
