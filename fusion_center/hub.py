@@ -23,6 +23,7 @@ from wasn.radio.timers import after
 
 # How long earlier messages may have been queued for a link before a new one is dropped.
 BEST_EFFORT_QUEUE_S, RELIABLE_QUEUE_S = 2.0, 600.0
+REVIEW_S = 0.9  # a little under a block, so that each of the reference's leads to one
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Hub:
         self._alarms_s = [math.inf] * nodes
         self._held: list[tuple[int, bytes]] | None = None  # what comes while the center is frozen
         self._is_dead = False
+        self._review_s = REVIEW_S
 
     @property
     def streams_ended(self) -> bool:
@@ -170,6 +172,9 @@ class Hub:
             ):  # no frame can be read without its Hello, so that must outlast damage
                 self.spool.append(number, member.inboxes[-1].hello)
             self.ledger.tally(number, member.seconds)
+        if self.recording and self.env.now >= self._review_s:
+            self._review_s = self.env.now + REVIEW_S
+            touched |= center.review([account.wire_bytes for account in self.ledger.accounts], self.env.now)
         for each in sorted(touched):
             self.serve(each)
 

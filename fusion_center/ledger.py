@@ -46,6 +46,10 @@ class Account:
         return [*map(sum, zip(*self.usage.values(), strict=True))] or self.earlier_cpu_s
 
     @property
+    def wire_bytes(self) -> int:
+        return sum(self.counts[1::2])
+
+    @property
     def pid(self) -> int | None:
         return next((pid for _, pid in reversed(self.usage)), self.summary.get("pid"))
 

@@ -1,7 +1,7 @@
 """The fusion center's side of the protocol as a state machine: records and time in, messages out."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from wasn.fusion_center.inbox import Inbox
@@ -148,7 +148,16 @@ class Center:
         )
 
     def _join(self, inbox: Inbox, now_s: float) -> set[int]:
-        fed = (self._feed_back(channel, half.join(inbox.device), now_s) for channel, half in self._halves.items())
+        return self._tell_halves(lambda half: half.join(inbox.device), now_s)
+
+    def review(self, wire_bytes: list[int], now_s: float) -> set[int]:
+        """Shows the center halves the whole network. Returns the nodes that now have something due."""
+        latest = [member.inboxes[-1] for member in self.members if member.inboxes]
+        nodes = [inbox.status(now_s, wire_bytes[inbox.number]) for inbox in latest]
+        return self._tell_halves(lambda half: half.review(nodes), now_s)
+
+    def _tell_halves(self, call: Callable[[CenterHalf], Iterable[Message]], now_s: float) -> set[int]:
+        fed = (self._feed_back(channel, call(half), now_s) for channel, half in self._halves.items())
         return set[int]().union(*fed)
 
     def _feed_back(self, channel: int, returned: Iterable[Message], now_s: float) -> set[int]:

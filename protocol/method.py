@@ -3,8 +3,9 @@
 A half has no socket, file or clock, and only the memory that it keeps itself.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from wasn.dsp import Array
 from wasn.protocol.errors import MethodError
@@ -42,6 +43,22 @@ class Message:
     sender: int = CENTER  # filled in on arrival
 
 
+@dataclass(frozen=True)
+class Status:
+    """What the fusion center knows of a node's latest process while the sound arrives.
+
+    `audio(seconds)` and `features(seconds)` give a take of the latest that has come, and its start in the whole.
+    """
+
+    device: Device
+    seconds: float  # of its sound, as far as it has told
+    ended: bool
+    quiet_s: float  # since its last packet
+    wire_bytes: int  # in both directions, of all its processes
+    audio: Callable[[float], tuple[Any, float]]
+    features: Callable[[float], tuple[Any, float]]
+
+
 class NodeHalf:
     """A stateful stream operator in one node. Each call returns the messages to send; this one sends none."""
 
@@ -67,6 +84,10 @@ class CenterHalf:
 
     def receive(self, message: Message) -> Iterable[Message]:
         """A message from a node's half, as soon as it arrives, so not always in order."""
+        return ()
+
+    def review(self, nodes: list[Status]) -> Iterable[Message]:
+        """About once a second, with every node that has joined, in the order of their numbers."""
         return ()
 
 

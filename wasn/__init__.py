@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from wasn.methods.separators.base import Separator, Talkers
     from wasn.protocol.errors import BadInput, WasnError
     from wasn.protocol.limits import CENTER, EVERYONE
-    from wasn.protocol.method import CenterHalf, Device, Message, NodeHalf
+    from wasn.protocol.method import CenterHalf, Device, Message, NodeHalf, Status
     from wasn.protocol.settings import setting
     from wasn.results import NodeResult, Result
 
 __all__ = [
     "CENTER", "EVERYONE", "Aligner", "BadInput", "CenterHalf", "Codec", "Device", "Message", "NodeHalf", "NodeResult",
-    "Pair", "Placement", "Request", "Result", "Separator", "SweepResult", "Talkers", "TimeMap", "Tracker", "WasnError",
-    "align", "compare", "replay", "run", "separate", "setting", "sweep", "sync",
+    "Pair", "Placement", "Request", "Result", "Separator", "Status", "SweepResult", "Talkers", "TimeMap", "Tracker",
+    "WasnError", "align", "compare", "replay", "run", "separate", "setting", "sweep", "sync",
 ]  # fmt: skip
 
 # Names load on first use, so that `wasn --help` and a plug-in's node half stay light.
@@ -36,7 +36,7 @@ _HOMES = {
     "wasn.methods.separators.base": ("Separator", "Talkers"),
     "wasn.protocol.errors": ("BadInput", "WasnError"),
     "wasn.protocol.limits": ("CENTER", "EVERYONE"),
-    "wasn.protocol.method": ("CenterHalf", "Device", "Message", "NodeHalf"),
+    "wasn.protocol.method": ("CenterHalf", "Device", "Message", "NodeHalf", "Status"),
     "wasn.protocol.settings": ("setting",),
     "wasn.api": ("align", "replay", "run", "separate", "sync"),
     "wasn.experiments.comparing": ("compare",),
