@@ -1,6 +1,6 @@
-"""Impulse responses from each talker to each microphone: simulated by pyroomacoustics, or measured."""
+"""Impulse responses from each talker and noise source to each microphone: simulated by pyroomacoustics, or measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -31,6 +31,7 @@ MICROPHONES_PER_ROOM = 16  # pyroomacoustics keeps a direction for each image an
 class Acoustics:
     responses: list[Array]  # for each talker (positions along its stride, taps, microphones)
     delays_s: Array  # of the direct path, (talkers, microphones)
+    noise_responses: list[Array] = field(default_factory=list)  # for each noise source (1, taps, microphones)
 
 
 def absorption_and_order(scenario: Scenario, geometry: Geometry) -> tuple[float, int]:
@@ -55,7 +56,7 @@ def absorption_and_order(scenario: Scenario, geometry: Geometry) -> tuple[float,
     if (echo_s := order * size.max() / SPEED_OF_SOUND_M_PER_S) > MAX_RESPONSE_S:
         raise BadInput(f"this room echoes for {echo_s:.0f} s, above the limit of {MAX_RESPONSE_S} s")
     positions = sum(len(_path(geometry, talker)) for talker in range(len(geometry.talkers_m)))
-    responses = positions * len(geometry.microphones_m)
+    responses = (positions + len(geometry.noises_m)) * len(geometry.microphones_m)
     paths, taps = 4 / 3 * order**3 * responses, echo_s * scenario.rate * responses
     if (paths > MAX_CROWDED_PATHS or taps > MAX_CROWDED_TAPS) if scenario.crowded else paths > MAX_IMAGE_PATHS:
         raise BadInput("this room is too costly to render; use fewer microphones, less movement or less reverberation")
@@ -131,7 +132,8 @@ def simulate_room(scenario: Scenario, geometry: Geometry) -> Acoustics:
         for talker in range(scenario.talkers.count)
     ]
     distances_m = np.linalg.norm(geometry.talkers_m[:, None] - geometry.microphones_m, axis=-1)
-    return Acoustics(responses, distances_m / SPEED_OF_SOUND_M_PER_S)
+    noise_responses = [_stacked([respond(place)], axis=0) for place in geometry.noises_m]
+    return Acoustics(responses, distances_m / SPEED_OF_SOUND_M_PER_S, noise_responses)
 
 
 def measured_room(scenario: Scenario) -> Acoustics:

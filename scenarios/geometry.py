@@ -1,4 +1,4 @@
-"""Draws a scenario's room, microphones and talkers."""
+"""Draws a scenario's room, microphones, talkers and noise sources."""
 
 import zlib
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from wasn.scenarios.schema import Range, Scenario
 WALL_MARGIN_M = 0.3
 ATTEMPTS = 3000
 WALK_M = 1.5
+NOISE_HEIGHT_M, NOISE_APART_M = (0.5, 1.8), 1.0
 
 
 def random_for(scenario: Scenario, purpose: str) -> Generator:
@@ -36,6 +37,7 @@ class Geometry:
     facing: Array  # each microphone's azimuth
     talkers_m: Array
     strides_m: Array  # each talker moves between its position minus and plus this
+    noises_m: Array  # (noise sources, 3)
 
     @classmethod
     def draw(cls, scenario: Scenario) -> "Geometry":
@@ -53,7 +55,8 @@ class Geometry:
             _require_inside([f"talker {i + 1}" for i in range(len(talkers_m))], talkers_m + sign * strides_m, size_m)
         if np.linalg.norm(talkers_m[:, None] - microphones_m, axis=-1).min() < 0.01:
             raise BadInput("a talker is at the same place as a microphone")
-        return cls(size_m, rt60_s, microphones_m, facing, talkers_m, strides_m)
+        noises_m = _place_noises(scenario, size_m, microphones_m, talkers_m)
+        return cls(size_m, rt60_s, microphones_m, facing, talkers_m, strides_m, noises_m)
 
 
 def _require_inside(names: list[str], points_m: Array, size_m: Array) -> None:
@@ -132,6 +135,25 @@ def _place_talkers(scenario: Scenario, size_m: Array, table_m: Array, nodes_m: A
         elif attempt % 200 == 199:  # the first ones may have left no room
             placed = []
     raise BadInput("the talkers do not fit in the room; change room.size_m or talkers.distance_m, height_m, apart_m")
+
+
+def _place_noises(scenario: Scenario, size_m: Array, microphones_m: Array, talkers_m: Array) -> Array:
+    """One without a position stands clear of all else, or in a full room as far from it as it can."""
+    placed = np.zeros((0, 3))
+    for number, source in enumerate(scenario.noise.sources):
+        if source.position_m:
+            point = np.array(source.position_m)
+        else:
+            low, high = np.full(3, WALL_MARGIN_M), size_m - WALL_MARGIN_M
+            low[2], high[2] = np.minimum(NOISE_HEIGHT_M, high[2])
+            points = random_for(scenario, f"place of source {number}").uniform(low, high, (200, 3))
+            gaps_m = np.linalg.norm(points[:, None] - np.r_[microphones_m, talkers_m, placed], axis=-1).min(axis=1)
+            point = points[np.minimum(gaps_m, NOISE_APART_M).argmax()]
+        _require_inside([f"noise source {number + 1}"], point[None], size_m)
+        if np.linalg.norm(point - microphones_m, axis=-1).min() < 0.01:
+            raise BadInput(f"noise source {number + 1} is at the same place as a microphone")
+        placed = np.r_[placed, point[None]]
+    return placed
 
 
 def _draw_strides(scenario: Scenario, talkers_m: Array, table_m: Array, size_m: Array) -> Array:

@@ -99,6 +99,10 @@ def load_scenario(scenario: str | Path = DEFAULT, overrides: Mapping[str, Any] |
     room = values.get("room")
     if isinstance(room, dict) and isinstance(files := room.get("impulse_responses"), list):
         room["impulse_responses"] = [str(path.parent.resolve() / str(file)) for file in files]
+    noise = values.get("noise")
+    for source in noise["sources"] if isinstance(noise, dict) and isinstance(noise.get("sources"), list) else []:
+        if isinstance(source, dict) and source.get("file"):
+            source["file"] = str(path.parent.resolve() / str(source["file"]))
     for key, value in sorted((overrides or {}).items(), key=lambda item: item[0].count(".")):
         if key in REPLACED_BY and isinstance(table := values.get(key.split(".")[0]), dict):
             table.pop(REPLACED_BY[key], None)

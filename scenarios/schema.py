@@ -15,6 +15,7 @@ MAX_ROOM_M = 100
 MAX_SIMULATED_MICROPHONES = 2 * MAX_NODES
 MOST_MICROPHONES_AT_ONCE = 256
 MAX_SIMULATED_SAMPLES = 4e9
+MAX_NOISE_SOURCES = 16
 
 
 class Table(BaseModel):
@@ -74,6 +75,7 @@ Point = tuple[float, float, float]
 Side = Annotated[Range, within(1.5, MAX_ROOM_M)]
 Metres = Annotated[Range, within(0, MAX_ROOM_M)]
 Seconds = Annotated[Range, within(0, MAX_SIMULATED_S)]
+Snr = Annotated[Range, within(-30, 120)]
 
 
 class Room(Table):
@@ -111,9 +113,27 @@ class Nodes(Table):
     angle_deg: float = Field(default=0, ge=0, le=180)
 
 
+class NoiseSource(Table):
+    kind: Literal["fan", "television"] | None = None
+    file: str = ""  # in place of a kind
+    snr_db: Snr = exactly(10)
+    position_m: Point | None = None  # drawn by default
+
+    @model_validator(mode="after")
+    def _plays_one_thing(self) -> Self:
+        if bool(self.kind) == bool(self.file):
+            raise ValueError('needs either a kind, "fan" or "television", or a file')
+        return self
+
+
 class Noise(Table):
-    snr_db: Annotated[Range, within(-30, 120)] = exactly(25)
+    snr_db: Snr = exactly(25)
     kind: Literal["white", "diffuse"] = "white"
+    sources: list[NoiseSource] = Field(default=[], max_length=MAX_NOISE_SOURCES)
+
+    @property
+    def files(self) -> list[str]:
+        return [source.file for source in self.sources if source.file]
 
 
 class Clocks(Table):
@@ -193,6 +213,8 @@ class Scenario(Table):
             )
         if self.room.impulse_responses and (self.talkers.sway_m or self.talkers.walking):
             raise ValueError("talkers cannot sway or walk with measured impulse responses")
+        if self.room.impulse_responses and self.noise.sources:
+            raise ValueError("noise.sources need a simulated room: measured impulse responses are the talkers' only")
         return self
 
     @property

@@ -56,12 +56,14 @@ def mask_sir(images: Array, talker: int, mask: Array | float) -> float:
     return float(np.clip(10 * np.log10(own / others), -80, 80))
 
 
-def images_on_timeline(scene: Scene, node: int, to_reference: TimeMap, start: int, stop: int) -> Array:
-    """Each talker at a node's first microphone, moved as that node's sound was: (talkers, samples)."""
-    rate = scene.rate
+def images_on_timeline(
+    scene: Scene, node: int, to_reference: TimeMap, start: int, stop: int, *, noises: bool = False
+) -> Array:
+    """Each talker, or each noise source, at a node's first microphone, moved as its sound was: (count, samples)."""
+    rate, render = scene.rate, scene.noise_images if noises else scene.images
     low_s, high_s = to_reference.to_node(np.array([start, stop]) / rate) + [-0.1, 0.1]
     first = int(low_s * rate)
-    images = scene.images(first, int(high_s * rate), [scene.first_microphones[node]])[..., 0].T
+    images = render(first, int(high_s * rate), [scene.first_microphones[node]])[..., 0].T
     part = to_reference.cut(low_s, high_s)
     return warp(
         lambda a, b: excerpt(images, a - first, b - first), part, start, stop, rate=rate, channels=images.shape[1]
@@ -96,7 +98,8 @@ def score_separation(
         for node, to_reference in maps.items():
             images = images_on_timeline(scene, node, to_reference, start, stop)
             energy, here = (images**2).sum(axis=1), [i for i, output in enumerate(outputs) if output.node == node]
-            heard[node] = images, images.sum(axis=0) + noise
+            noises = images_on_timeline(scene, node, to_reference, start, stop, noises=True)
+            heard[node] = images, images.sum(axis=0) + noises.sum(axis=0) + noise
             if len(speaking := np.flatnonzero(energy > 1e-3 * energy.max())):
                 values = bss_eval(images[speaking], np.r_[heard[node][1][None], estimates[here]])
                 ratios[0][:, speaking[:, None], here], ratios[1][:, speaking[:, None], here] = (

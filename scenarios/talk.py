@@ -35,7 +35,7 @@ def voices_in(folder: Path) -> list[list[Path]]:
     return list(voices.values())
 
 
-def _read_voice(paths: list[Path], rate: int) -> Array:
+def read_mono(paths: list[Path], rate: int) -> Array:
     blocks: list[Array] = []
     for file in map(AudioFile.open, paths):
         for block in convert_rate((block.mean(axis=1) for block in file.blocks()), file.rate, rate):
@@ -57,7 +57,7 @@ def cast_voices(scenario: Scenario, folder: Path | None) -> list[Array]:
     order, cast = random.permutation(len(voices)), []
     for talker in range(scenario.talkers.count):
         reuse, index = divmod(talker, len(voices))
-        speech = _read_voice(voices[order[index]], round(scenario.rate * 1.23**reuse))
+        speech = read_mono(voices[order[index]], round(scenario.rate * 1.23**reuse))
         if len(speech) < scenario.rate / 2 or not speech.std() > 0:
             raise BadInput(f"{voices[order[index]][0]}: too short or silent to serve as speech")
         cast.append(np.roll(speech - speech.mean(), random.integers(len(speech))) / speech.std())

@@ -20,8 +20,7 @@ FASTEST_CLOCK = 1.01
 
 
 def export(stage: Stage, plan: Plan, folder: Path) -> None:
-    """What each node recorded, each talker at the reference's first microphone, and the true time maps."""
-
+    """What each node recorded, each source alone at the reference's first microphone, and the true time maps."""
     scene, names = stage.scene, file_names(stage.job.nodes)
     longest = round(scene.samples * FASTEST_CLOCK)
     for name, setup in zip(names, plan.node_setups().values(), strict=True):
@@ -31,12 +30,14 @@ def export(stage: Stage, plan: Plan, folder: Path) -> None:
                 write((block * 2**15).astype(np.int16))
     clock = stage.truth.clock(0)
     samples = int(clock.node_s[-1] * scene.rate + 1e-6)
-    with ExitStack() as stack:
-        paths = [folder / "truth" / f"talker_{number + 1}.wav" for number in range(scene.scenario.talkers.count)]
-        writers = [stack.enter_context(open_wav(path, scene.rate, 1, samples)) for path in paths]
-        for start, stop in spans(0, samples, 10 * scene.rate):
-            for write, image in zip(writers, images_on_timeline(scene, 0, clock.inverse(), start, stop), strict=True):
-                write(image)
+    for kind, count in (("talker", scene.scenario.talkers.count), ("noise", len(scene.scenario.noise.sources))):
+        with ExitStack() as stack:
+            paths = [folder / "truth" / f"{kind}_{number + 1}.wav" for number in range(count)]
+            writers = [stack.enter_context(open_wav(path, scene.rate, 1, samples)) for path in paths]
+            for span in spans(0, samples, 10 * scene.rate):
+                images = images_on_timeline(scene, 0, clock.inverse(), *span, noises=kind == "noise")
+                for write, image in zip(writers, images, strict=True):
+                    write(image)
     maps = [stage.truth.time_map(number).thinned(1e-7) for number in range(len(names))]
     maps = [each.cut(0, each.node_s[-1]) for each in maps]
     truth = {

@@ -60,9 +60,9 @@ class Cell:
     @property
     def room(self) -> str:
         """Cells that agree in this share their voices and impulse responses."""
-        return (
-            self.scenario.model_dump_json(include={"seed", "rate", "room", "talkers", "nodes"}) if self.scenario else ""
-        )
+        shared: dict[str, Any] = dict.fromkeys(("seed", "rate", "room", "talkers", "nodes"), True)
+        sources = {"sources": {"__all__": {"file", "position_m"}}}
+        return self.scenario.model_dump_json(include=shared | {"noise": sources}) if self.scenario else ""
 
 
 @dataclass(frozen=True)

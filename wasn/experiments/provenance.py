@@ -110,6 +110,7 @@ def origins(grid: Grid, made_with: Software) -> list[dict[str, str]]:
             "the scenario": digest([scenario and scenario.model_dump(), grid.definition.stoi]),
             "the speech": digest([[*map(content, files)] for files in voices]),
             "an impulse response": digest([content(Path(path)) for path in responses]),
+            "a noise file": digest([content(Path(path)) for path in (scenario.noise.files if scenario else [])]),
         }
 
     return [*map(origin, grid.cells)]
