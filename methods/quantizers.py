@@ -28,8 +28,12 @@ def unpack_bits(data: bytes, bits: int, count: int) -> Array:
     return digits @ (1 << np.arange(bits)[::-1])
 
 
+def phase_codes(values: Array, bits: int) -> Array:
+    return np.rint(np.angle(values) * (2**bits / (2 * np.pi))).astype(int) % 2**bits
+
+
 def encode_phases(values: Array, bits: int) -> bytes:
-    return pack_bits(np.rint(np.angle(values) * (2**bits / (2 * np.pi))).astype(int) % 2**bits, bits)
+    return pack_bits(phase_codes(values, bits), bits)
 
 
 def decode_phases(data: bytes, bits: int, count: int) -> Array:

@@ -60,8 +60,9 @@ class FeatureEncoder(NodeHalf):
         frames = []
         while len(self._held) >= least + self._lookahead:
             samples = self._held[: self._size + self._lookahead]
-            frames.append(
-                Message(self._aligner.encode(samples, self._rate), self._first, len(samples) - self._lookahead)
-            )
+            frames.append(Message(self._encode(samples), self._first, len(samples) - self._lookahead))
             self._held, self._first = self._held[self._size :], self._first + self._size
         return frames
+
+    def _encode(self, samples: Array) -> bytes:
+        return self._aligner.encode(samples, self._rate)

@@ -12,9 +12,13 @@ from wasn.dsp.framing import log_energy
 from wasn.dsp.stft import spectra_at
 from wasn.methods import quantizers
 from wasn.methods.aligners.base import Pair, Placement, Tracker
+from wasn.methods.aligners.tracking.steering import Steering, TileChooser
+from wasn.methods.aligners.tracking.tiles import Tiling, comb
 from wasn.methods.take import Take
-from wasn.protocol.method import Message, feature_rate
+from wasn.protocol.method import CenterHalf, Device, Message, NodeHalf, feature_rate
 from wasn.protocol.settings import setting
+
+_comb, _tiling = cache(comb), cache(Tiling)
 
 
 class Tracking(Tracker):
@@ -39,6 +43,11 @@ class SparsePhase(Tracking):
     BITS: ClassVar = 2
 
     bps: float = setting(1000, "payload budget in bit/s", 100, 6000)
+    # Off is None, which is not spelt, so that nodes that know no feedback can still read their welcome.
+    feedback: bool | None = setting(None, "spend the phases where both the node and the reference hear clearly")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "feedback", self.feedback or None)
 
     def frame_size(self, rate: int) -> int:
         return round(self.FRAME_S * rate)
@@ -49,28 +58,47 @@ class SparsePhase(Tracking):
     def block_size(self, rate: int) -> int:
         return self.FRAMES_PER_BLOCK * self.frame_size(rate)
 
-    def bins(self, rate: int) -> Array:
+    def _phase_bytes(self, rate: int) -> int:
         block = self.block_size(rate)
         energy = quantizers.level_bytes(block // self.energy_window(rate), self.BITS)
-        spare = 1  # pays for the padding of the last block
-        return _comb(int(self.bps * block / rate / 8) - energy - spare, self.frame_size(rate))
+        spare = 2 if self.feedback else 1  # one pays for the padding of the last block, and one for the feedback
+        return int(self.bps * block / rate / 8) - energy - spare
+
+    def tiling(self, rate: int) -> Tiling:
+        return _tiling(self._phase_bytes(rate), self.frame_size(rate))
+
+    def bins(self, rate: int) -> Array:
+        if self.feedback:
+            return self.tiling(rate).bins.ravel()
+        return _comb(self._phase_bytes(rate), self.frame_size(rate))
+
+    def node_half(self, device: Device) -> NodeHalf:
+        return TileChooser(self, device) if self.feedback and device.number else super().node_half(device)
+
+    def center_half(self) -> CenterHalf:
+        return Steering(self) if self.feedback else CenterHalf()
+
+    def spectra(self, samples: Array, rate: int) -> Array:
+        """Of the whole frames: (frames, all bins)."""
+        size = self.frame_size(rate)
+        return spectra_at(samples, slice(None, None, size), size) if len(samples) >= size else np.zeros((0, size))
+
+    def encode_levels(self, samples: Array, rate: int) -> bytes:
+        window = self.energy_window(rate)
+        return quantizers.encode_levels(log_energy(samples, window=window, hop=window), self.BITS)
 
     def encode(self, samples: Array, rate: int) -> bytes:
-        size, window = self.frame_size(rate), self.energy_window(rate)
-        data = quantizers.encode_levels(log_energy(samples, window=window, hop=window), self.BITS)
-        if len(samples) < size:
-            return data
-        spectra = spectra_at(samples, slice(None, None, size), size)
-        return data + quantizers.encode_phases(spectra[:, self.bins(rate)], self.BITS)
+        phases = quantizers.encode_phases(self.spectra(samples, rate)[:, self.bins(rate)], self.BITS)
+        return self.encode_levels(samples, rate) + phases
 
     def decode(self, block: Message, rate: int) -> tuple[Array, Array]:
-        """Levels in dB, and unit phasors (frames, bins)."""
+        """Levels in dB, and unit phasors (frames, bins), which are zero if not sent."""
         levels, frames = block.samples // self.energy_window(rate), block.samples // self.frame_size(rate)
         split, bins = quantizers.level_bytes(levels, self.BITS), len(self.bins(rate))
-        return (
-            quantizers.decode_levels(block.data[:split], self.BITS, levels),
-            quantizers.decode_phases(block.data[split:], self.BITS, frames * bins).reshape(frames, bins),
-        )
+        levels_db, phases = quantizers.decode_levels(block.data[:split], self.BITS, levels), block.data[split:]
+        if self.feedback:
+            return levels_db, self.tiling(rate).decode(phases, frames)
+        return levels_db, quantizers.decode_phases(phases, self.BITS, frames * bins).reshape(frames, bins)
 
     def fallback(self) -> "Waveform":
         return Waveform()
@@ -82,17 +110,6 @@ class SparsePhase(Tracking):
             levels_db.append(self.decode(block, rate)[0])
             node_s.append((block.first + window * (np.arange(len(levels_db[-1])) + 0.5)) / rate)
         return np.concatenate(node_s), np.concatenate(levels_db)
-
-
-@cache
-def _comb(count: int, size: int) -> Array:
-    """One bin in each of `count` bands, which narrow towards the top, where a bin says more about skew.
-
-    The place within a band varies, because an even comb would repeat its correlation peak.
-    """
-    low, high = size // 64, size * 59 // 128
-    edges = low + ((high - low) * (np.arange(count + 1) / count) ** 0.85).astype(int)
-    return edges[:-1] + (np.arange(count) ** 2 * 618 % 1009) * np.diff(edges) // 1009
 
 
 class Waveform(Tracking):

@@ -59,8 +59,12 @@ def searches(evidence: Evidence, max_offset_s: float | None) -> Iterator["Search
         len(evidence.bins),
         int(np.searchsorted(evidence.bins, LOW_BAND_HZ * evidence.size / evidence.rate)),
     )
-    for length, count in ((short if bins >= BINS_FOR_SHORT else long, bins), (long, max(low_bins, 1))):
-        yield Search(evidence, length, slice(0, count, -(-count // MOST_BINS)), max_offset_s)
+    plans = [(short if bins >= BINS_FOR_SHORT else long, bins), (long, max(low_bins, 1))]
+    if evidence.tiled:  # a tile may take long to come again
+        plans.insert(1, (long, bins))
+    for length, count in plans:
+        step = 1 if evidence.tiled else -(-count // MOST_BINS)
+        yield Search(evidence, length, slice(0, count, step), max_offset_s)
 
 
 class Search:

@@ -36,6 +36,7 @@ MARGIN_STRETCHES = 1.5  # by which the track reaches past the centres of the out
 ENVELOPE_MATCHES, ENVELOPE_REACH_STEPS = 16, 6
 JUMP_ROUNDS, JUMP_REACH_BLOCKS = 3, 48
 FINAL_ROUNDS, FINAL_REACH_BLOCKS = 6, 128
+FINAL_THIN_WEIGHT = 0.3  # once the cycle is known, low bins only hide which tiles are alike
 
 
 def estimate(settings: Aligner, pair: Pair) -> Placement:
@@ -58,6 +59,7 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
         smooth(track, prints, JUMP_REACH_BLOCKS)
     correct_sizes(track, prints)
     absorb_small_jumps(track)
+    prints.weigh_thin(FINAL_THIN_WEIGHT)
     for _ in range(FINAL_ROUNDS):
         if (step := smooth(track, prints, FINAL_REACH_BLOCKS)).moved < SETTLED_SAMPLES:
             break

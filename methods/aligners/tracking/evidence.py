@@ -58,6 +58,11 @@ class Evidence:
     reference_envelope: Array
     reference_sound: Array
     floor: float
+    thin: Array | None = None  # which of the bins every frame has, if the others come in tiles
+
+    @property
+    def tiled(self) -> bool:
+        return self.thin is not None
 
     @property
     def frames(self) -> int:
@@ -218,4 +223,5 @@ def from_features(settings: SparsePhase, pair: Pair) -> Evidence:
         reference,
         *_envelope(reference, rate, window),
         PHASE_FLOOR,
+        settings.tiling(rate).thin if settings.feedback else None,
     )

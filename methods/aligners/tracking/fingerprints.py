@@ -15,6 +15,7 @@ STALE_STEP_SAMPLES = 2  # a jump that appears within a block cannot be turned in
 READ_BLOCKS = 64
 LEAST_BAND_BINS = 24  # over which coherence is smoothed
 FULL_COHERENCE, LEAST_WEIGHT = 0.6, 0.01  # of the best band's, for a bin to count in full; and in power
+THIN_WEIGHT = 0.7  # against tiles, whose narrow bands would also match a cycle off
 DEPENDENT_BINS = 4  # so many neighbours count as one
 
 
@@ -98,8 +99,19 @@ class Fingerprints:
         agreement, energy = (np.convolve(values, band)[len(band) // 2 :][:bins] for values in (agreement, energy))
         coherence = np.maximum(agreement / energy, 0)
         worth = np.minimum(coherence / (FULL_COHERENCE * coherence.max() + 1e-20), 1)
-        weights = np.sqrt(worth + LEAST_WEIGHT).astype(np.float32)
+        self._energy = energy
+        self._use(np.sqrt(worth + LEAST_WEIGHT).astype(np.float32))
+        self.weigh_thin(THIN_WEIGHT)
+
+    def weigh_thin(self, weight: float) -> None:
+        """Tiles count in full: they were chosen for their worth, and agree less often only as they come less often."""
+        if (evidence := self._track.evidence).tiled:
+            weights = np.ones(len(evidence.bins), np.float32)
+            weights[evidence.thin] = weight
+            self._use(weights)
+
+    def _use(self, weights: Array) -> None:
         self.blocks.weights = self.moments.weights = weights
-        share = energy * weights**2
-        dependence = max(1, DEPENDENT_BINS * bins / (evidence.size / 2))
+        share = self._energy * weights**2
+        dependence = max(1, DEPENDENT_BINS * len(weights) / (self._track.evidence.size / 2))
         self.chance = float(np.sqrt(share @ share / 2 * dependence) / share.sum())

@@ -130,7 +130,12 @@ class Stretch:
             turns = np.rint(np.outer(bins * size, slopes)).astype(np.intp) % size
             sums = np.take_along_axis(power(np.fft.fft(cross, size, norm="ortho")), turns, axis=1).sum(axis=0)
             top, total = int(sums.argmax()), float(energy.sum())
-            gain, ceiling = max(size * sums[top] / total, 1.0), float((np.abs(cross).sum(axis=1) ** 2).sum()) / total
+            peak, best_case = size * sums[top], float((np.abs(cross).sum(axis=1) ** 2).sum())
+            if evidence.tiled:  # a frame always agrees with itself, and here a bin has few others
+                energy = np.sqrt(np.maximum(energy**2 - (power(cross) ** 2).sum(axis=1), 1e-12))
+                lone, total = total - float(energy.sum()), float(energy.sum())
+                peak, best_case = peak - lone, best_case - lone
+            gain, ceiling = max(peak / total, 1.0), best_case / total
             surprise = total**2 / float(energy @ energy) * (gain - 1 - np.log(gain))  # the tail of a gamma law
             if surprise > best.surprise:
                 found = skew + np.interp(parabolic_peak(sums, top), np.arange(len(grid)), grid)

@@ -24,7 +24,7 @@ from wasn.methods.aligners.tracking.probe import (
 )
 
 AUDIO_FRAMES = 5
-SPARSE_FRAMES = 8
+SPARSE_FRAMES, TILED_FRAMES = 8, 12
 MOST_BINS = 1000
 FARTHEST_S = 300  # into the reference; sound beyond that is left to the long stretches
 MOST_MISSES = 250
@@ -50,7 +50,8 @@ SAME_LAG, NEAR_LAG, FAR_LAG = Demand(15, 0.25, 1), Demand(15, 0.4, 1.15), Demand
 class Seams:
     def __init__(self, evidence: Evidence, pieces: list[list[Match]]) -> None:
         self._evidence, self._pieces = evidence, pieces
-        self._length = evidence.size * (AUDIO_FRAMES if evidence.dense else SPARSE_FRAMES * evidence.scarcity)
+        frames = TILED_FRAMES if evidence.tiled else SPARSE_FRAMES * evidence.scarcity
+        self._length = evidence.size * (AUDIO_FRAMES if evidence.dense else frames)
         self._columns = slice(None, None, -(-len(evidence.bins) // MOST_BINS))
         self._usual = self._long_usual = float(np.median([match.coherence for piece in pieces for match in piece]))
         self._coherences: deque[float] = deque(maxlen=RECENT_MATCHES)
