@@ -89,7 +89,7 @@ class Fingerprints:
                     sums.write(frames[start], cross)
 
     def _weigh(self) -> None:
-        evidence, bins = self._track.evidence, len(self._track.evidence.bins)
+        bins = len(self._track.evidence.bins)
         agreement, energy = np.zeros(bins), np.full(bins, 1e-20)
         for part in spans(0, len(self.blocks.centres), READ_BLOCKS):
             rows = self.blocks.read(*part)
