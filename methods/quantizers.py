@@ -1,16 +1,12 @@
 """Values to bits and back. Codes are packed most significant bit first, padded to a whole byte."""
 
-import zlib
-
 import numpy as np
 
 from wasn.dsp import Array
-from wasn.dsp.line_mixture import softmax
 from wasn.dsp.stft import phasor
 
 LOWEST_LEVEL_DB = -93
 LEVEL_STEP_DB = 3
-POSTERIOR_RANGE_NATS = 9
 
 
 def pack_bits(codes: Array, bits: int) -> bytes:
@@ -71,28 +67,3 @@ def decode_levels(data: bytes, bits: int, count: int) -> Array:
         return np.zeros(0, np.float32)
     lowest_db, step_db = _ladder(data[0], bits)
     return (lowest_db + step_db * unpack_bits(data[1:], bits, count)).astype(np.float32)
-
-
-def _posterior_step(bits: int) -> float:
-    return POSTERIOR_RANGE_NATS * bits / (bits + 1) / (2**bits - 1)
-
-
-def encode_posteriors(posteriors: Array, bits: int) -> bytes:
-    """Each class's distance below the likeliest, in the log domain. A point fills whole bytes, which deflate."""
-    below = np.log(posteriors.max(axis=1, keepdims=True) / posteriors).mT
-    codes = np.minimum(np.rint(below / _posterior_step(bits)), 2**bits - 1).astype(np.uint8)
-    digits = np.unpackbits(codes[..., None], axis=-1)[..., -bits:]
-    packer = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
-    return packer.compress(np.packbits(digits.reshape(*codes.shape[:2], -1), axis=-1).tobytes()) + packer.flush()
-
-
-def decode_posteriors(data: bytes, bits: int, shape: tuple[int, ...]) -> Array:
-    bins, classes, frames = shape
-    try:
-        raw = zlib.decompressobj().decompress(data, bins * frames * packed_bytes(classes, bits))
-    except zlib.error as error:
-        raise ValueError(str(error)) from None
-    points = np.frombuffer(raw, np.uint8).reshape(bins, frames, packed_bytes(classes, bits))
-    digits = np.unpackbits(points, axis=-1, count=classes * bits).reshape(bins, frames, classes, bits)
-    codes = digits @ (1 << np.arange(bits, dtype=np.uint8)[::-1])
-    return softmax(np.ascontiguousarray(codes.mT) * np.float32(-_posterior_step(bits)))

@@ -34,14 +34,6 @@ def test_quantizers_stay_within_half_a_step(random, bits):
     assert np.abs(found_db - levels_db).max() <= 42 / 2**bits
 
 
-@given(seeds, st.integers(1, 8), st.integers(1, 6))
-def test_quantized_posteriors_keep_the_winner_on_top(random, bits, classes):
-    posteriors = random.dirichlet(np.full(classes, 0.3), (5, 9)).mT + 1e-9
-    found = quantizers.decode_posteriors(quantizers.encode_posteriors(posteriors, bits), bits, posteriors.shape)
-    assert np.allclose(found.sum(axis=1), 1, atol=1e-5)
-    assert (np.take_along_axis(found, posteriors.argmax(axis=1)[:, None], 1)[:, 0] == found.max(axis=1)).all()
-
-
 def frames(method, sound, rate, size):
     half = ALIGNERS.parse(method).node_half(Device(1, 2, rate, sound.shape[1], feature_rate(rate)))
     return [*(frame for block in reblock([sound], size) for frame in half.hear(block)), *half.end()]

@@ -12,7 +12,6 @@ from wasn.dsp.copies import distinct_channels
 from wasn.dsp.stft import stft
 from wasn.fusion_center.outputs import speaking_turns
 from wasn.methods import SEPARATORS
-from wasn.methods.separators.distributed_em import fuse
 from wasn.methods.separators.mixing_matrix import by_bin, by_delay, unmixing
 from wasn.methods.separators.permutation import align_classes, reordered
 from wasn.storage.audio_files import AudioFile
@@ -209,12 +208,6 @@ def test_shuffled_classes_are_put_in_one_order():
     assert len({tuple(order) for order in reordered(shuffle, align_classes(reordered(posteriors, shuffle)))}) == 1
 
 
-def test_fusion_is_bayes_rule_for_independent_nodes():
-    prior, first, second = np.array([[0.2, 0.8], [0.9, 0.1], [0.6, 0.3]])[:, None, :, None]
-    local = [prior * likelihood / (prior * likelihood).sum() for likelihood in (first, second)]
-    assert np.allclose(fuse(local, prior), prior * first * second / (prior * first * second).sum())
-
-
 @pytest.mark.parametrize(("feature", "survives"), [("full", False), ("phase", False), ("amplitude", True)])
 @pytest.mark.slow
 def test_drift_breaks_only_what_uses_phase_between_nodes(feature, survives):
@@ -228,14 +221,6 @@ def test_drift_breaks_only_what_uses_phase_between_nodes(feature, survives):
         for drift in "AF"
     )
     assert still > 12 and (drifting > still - 3) == survives
-
-
-def test_distributed_em_sends_no_mixture():
-    result = simulate("co-located")
-    assert result.report["settings"]["align"].startswith("sparse-phase") and result.scores["after"]["sir_db"] > 10
-    for node in result.report["nodes"][1:]:
-        assert node["bytes"]["audio"]["wire"] == 0 and node["cpu_s"]["separation"] > 0
-        assert 0 < node["bytes"]["separation"]["payload"] < node["bytes"]["separation"]["wire"]
 
 
 def test_best_local_keeps_one_result_per_talker():
