@@ -9,6 +9,7 @@ import numpy as np
 from wasn.dsp import Array
 from wasn.methods.rounds import Answers, Request
 from wasn.methods.separators.base import Goal, Separator, Talkers
+from wasn.methods.separators.danse.activity import refined
 from wasn.methods.separators.danse.center import Conductor
 from wasn.methods.separators.danse.enhancer import Enhancer
 from wasn.methods.separators.danse.node import DanseNode
@@ -36,9 +37,13 @@ class Wiener(Separator):
 
 
 def _centralized(enhancer: Enhancer, timeline: Timeline, block: Block) -> Array:
+    """The activity gains a node at a time, as in `danse`: from a poor guess, many channels can settle on no talker."""
     signal, microphones = timeline.read(block.start, block.stop), timeline.nodes[0].channels
     activity = enhancer.first_guess(View(signal[:, :microphones], block.size, block.rate))
-    return enhancer.enhanced(View(signal, block.size, block.rate), microphones, activity)
+    view = View(signal, block.size, block.rate)
+    for channels in np.cumsum([node.channels for node in timeline.nodes])[1:]:
+        activity = refined(view, activity, channels)
+    return enhancer.enhanced(view, microphones, activity)
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,10 @@ def normalized(activity: Array) -> Array:
     return np.clip(activity / (activity.mean() + 1e-30), *10 ** (np.array(RANGE_DB) / 10))
 
 
-def refined(view: View, activity: Array | None) -> Array:
-    """Frames that the view lacks keep the activity that they had."""
+def refined(view: View, activity: Array | None, most: int | None = None) -> Array:
+    """From the view's channels, or the first so many. Frames that those lack keep the activity that they had."""
     activity = np.ones(len(view.present)) if activity is None else activity.copy()
-    channels, frames = view.learnable(np.arange(view.present.shape[1]), COMMON_SHARE)
+    channels, frames = view.learnable(np.arange(view.present.shape[1])[:most], COMMON_SHARE)
     if len(frames):
         spectra, own = view.part(channels, frames, band(view)), activity[frames]
         if not np.ptp(own):
