@@ -72,3 +72,11 @@ def istft(spectra: Array, hop: int, samples: int) -> Array:
     dual = window / np.tile((window**2).reshape(-1, hop).sum(axis=0), size // hop)
     frames = np.fft.irfft(np.ascontiguousarray(spectra.T), norm="ortho") * dual
     return overlap_add(frames, hop)[:, size - hop : size - hop + samples].T
+
+
+def smoothed(values: Array, width: int, axis: int = 0) -> Array:
+    """A moving mean over 2·width bins."""
+    values = values.swapaxes(0, axis)
+    total = np.cumsum(np.concatenate([values[width:0:-1], values, values[: -width - 1 : -1]]), axis=0, dtype=float)
+    mean = np.maximum(total[2 * width :] - total[: -2 * width], 0).astype(np.float32) / (2 * width)
+    return np.ascontiguousarray(mean.swapaxes(0, axis))

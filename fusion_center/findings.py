@@ -51,6 +51,7 @@ def describe(
         "cause": _cause(max(failed, key=_labelled_s), axis) if failed else None,
         "seconds": span_s - missing_s,
         "missing_s": missing_s,
+        "audio_s": sum(entry.samples / lane.take.rate for lane in lanes for entry in lane.take.audio_entries),
         "shared_key": stream.shared_key,
         "empty_takes": stream.empty_takes,
         **_match(counted or lanes),
@@ -128,7 +129,9 @@ def _timing(lanes: list[Lane], files: dict[tuple[Lane, Span], str], job: Job) ->
             continue
         unmatched = at_least(1, without(lane.doubts, lane.unanchored))
         parts["unmatched"] += in_node_time(np.array(unmatched)).tolist()
-        parts["silent"] += in_node_time(np.array(_silences(take) if job.mixtures_needed else [])).tolist()
+        parts["silent"] += in_node_time(
+            np.array(_silences(take) if job.mixtures_needed and not take.is_lossy else [])
+        ).tolist()
         placed += [TimeMap(in_node_time(piece.node_s), piece.reference_s) for piece in own]
         if lane.placement.skew_known:  # a bridge also takes up the error in the length of its gap
             unbridged = pieces.within(own, complement(lane.bridged))

@@ -18,6 +18,7 @@ from wasn.fusion_center.spool import Spool
 from wasn.protocol.faults import FAULTS, FUSION_CENTER, assign, lives
 from wasn.protocol.limits import CENTER, EVERYONE
 from wasn.protocol.messages import Bye, Datagram, Flag, Hello, Packet, Rejected, WireMessage, decode, encode
+from wasn.protocol.method import Status
 from wasn.radio.medium import Medium
 from wasn.radio.timers import after
 
@@ -174,9 +175,13 @@ class Hub:
             self.ledger.tally(number, member.seconds)
         if self.recording and self.env.now >= self._review_s:
             self._review_s = self.env.now + REVIEW_S
-            touched |= center.review([account.wire_bytes for account in self.ledger.accounts], self.env.now)
+            touched |= center.review(self._status, self.env.now)
         for each in sorted(touched):
             self.serve(each)
+
+    def _status(self, number: int, channel: int) -> Status:
+        account, hops = self.ledger.accounts[number], self.medium.costs(number).hops
+        return self.center.members[number].status(self.env.now, hops, account.wire_bytes, account.counts[2 * channel])
 
     def serve(self, number: int) -> None:
         """Sends what is due for a node, and sets the alarm for the next time."""

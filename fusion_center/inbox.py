@@ -1,7 +1,6 @@
 """What has come from one process of a node."""
 
 from collections import Counter
-from functools import partial
 from typing import Literal
 
 from wasn.fusion_center.job import Job
@@ -10,7 +9,7 @@ from wasn.protocol.connection import PATIENCE_S, Connection
 from wasn.protocol.limits import MAX_DURATION_S, MAX_FRAME_S
 from wasn.protocol.messages import Flag, Frame, Hello, Packet
 from wasn.protocol.meter import Channel
-from wasn.protocol.method import Device, Message, Status, feature_rate
+from wasn.protocol.method import Device, Message, feature_rate
 
 FEEDBACK_BEAT_S = 1.0  # after which the center asks about feedback that no packet has acknowledged
 
@@ -37,6 +36,10 @@ class Inbox:
     @property
     def seconds(self) -> float:
         return self.samples / self.rate
+
+    @property
+    def ended(self) -> bool:
+        return self._last_frame is not None
 
     @property
     def complete(self) -> bool:
@@ -113,11 +116,6 @@ class Inbox:
         """All that has arrived so far."""
         return self._take(self.samples, self.entries)
 
-    def status(self, now_s: float, wire_bytes: int) -> Status:
-        audio, features = (partial(self.latest, channel=channel) for channel in (Channel.AUDIO, Channel.ALIGNMENT))
-        ended = self._last_frame is not None
-        return Status(self.device, self.seconds, ended, now_s - self.heard_s, wire_bytes, audio, features)
-
     def latest(self, seconds: float, channel: Channel) -> tuple[Take, float]:
         """A take of only the last seconds of one channel, and the time at which it starts in the whole."""
         rate = self.rate_of(channel)
@@ -141,7 +139,7 @@ class Inbox:
     def _owes(self) -> Literal["audio", "features", "nothing"]:
         """A node half need not send something for every moment, so only lost frames can make its sound missing."""
         arrivals = self.connection.arrivals
-        if self._job.streams_audio(self.name):
+        if self._job.streams_all_audio(self.name):
             return "audio"
         return (
             "features" if arrivals.counts["lost"] or self._malformed or arrivals.received < arrivals.sent else "nothing"

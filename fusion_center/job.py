@@ -5,9 +5,11 @@ from functools import cached_property
 from itertools import chain
 from typing import Literal, get_args
 
+from wasn.fusion_center.budgeting import with_budget
 from wasn.methods import ALIGNERS, CODECS, SEPARATORS
 from wasn.methods.aligners.base import Aligner
 from wasn.methods.codecs.base import Codec
+from wasn.methods.codecs.budget import Budget
 from wasn.methods.oracle import Oracle
 from wasn.methods.plugins import Plugins, load_plugins
 from wasn.methods.separators.base import Goal, RenderAt, Separator
@@ -36,7 +38,9 @@ class Job:
     nodes: list[str]  # the first is the reference
     align: str = ""
     separator: str = ""
-    codec: str = "flac"
+    codec: str = ""
+    reference_codec: str = ""  # if it differs
+    budget_kbps: float | None = None
     talkers: int | None = None
     max_offset_s: float | None = None
     render_at: RenderAt = "nearest"
@@ -66,7 +70,11 @@ class Job:
 
     @cached_property
     def audio_codec(self) -> Codec:
-        return CODECS.parse(self.codec)
+        return CODECS.parse(self.codec or "flac")
+
+    def codec_of(self, node: str) -> Codec:
+        is_own = node == self.nodes[0] and self.reference_codec
+        return CODECS.parse(self.reference_codec) if is_own else self.audio_codec
 
     @cached_property
     def radio_model(self) -> Radio:
@@ -111,6 +119,11 @@ class Job:
     def streams_audio(self, node: str) -> bool:
         return node == self.nodes[0] or self.mixtures_needed or self.aligner.works_on_audio
 
+    def streams_all_audio(self, node: str) -> bool:
+        """Whether any sound that it has not sent is missing. Under a budget, the fusion center may not want it."""
+        codec = self.codec_of(node)
+        return self.streams_audio(node) and not (isinstance(codec, Budget) and codec.senders)
+
     def resolved(self, plugins: Plugins, *, simulated: bool = False) -> "Job":
         """Checked, and with every default spelled out."""
         load_plugins(plugins)
@@ -142,8 +155,10 @@ class Job:
             raise BadInput(f"frames may be gathered for 0 to {self.timeout_s / 2:g} s, which is half the timeout")
         check_faults(self.radio_model, chain(*assign(self.faults, self.nodes).values()), self.nodes[0])
         separator = SEPARATORS.parse(self.separator or "auto")
-        job = replace(self, separator=str(separator) if self.task == "separate" else "", codec=str(self.audio_codec))
-        aligner = ALIGNERS.parse(self.align or ("waveform" if job.mixtures_needed else "sparse-phase"))
+        job = with_budget(replace(self, separator=str(separator) if self.task == "separate" else ""))
+        codec, own = job.audio_codec, job.audio_codec.for_reference()
+        job = replace(job, codec=str(codec), reference_codec="" if own == codec else str(own))
+        aligner = ALIGNERS.parse(job.align or ("waveform" if job.mixtures_needed else "sparse-phase"))
         for method in (aligner, separator):
             if isinstance(method, Oracle) and not simulated:
                 raise BadInput(f"{method.name} needs the ground truth, so it works only on a scenario")

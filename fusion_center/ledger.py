@@ -114,10 +114,14 @@ class Ledger:
             self._spool.append(number, tally := Tally(0, float(seconds), account.counts, account.cpu_s, stored))
             self._note(number, tally)
 
+    def seconds(self, number: int, arrived_s: float) -> float:
+        """The sound that a node's bits stand for."""
+        account = self.accounts[number]
+        return max(arrived_s, account.summary.get("sent_s", sum(account.sent_s.values())))
+
     def figures(self, number: int, seconds: float) -> dict[str, Any]:
         """One node's part of the report."""
-        account = self.accounts[number]
-        seconds = max(seconds, account.summary.get("sent_s", sum(account.sent_s.values())))
+        account, seconds = self.accounts[number], self.seconds(number, seconds)
         stages = dict(zip(NODE_STAGES, account.cpu_s, strict=True))
 
         def table(values: list[Any]) -> dict[str, dict[str, Any]]:

@@ -15,7 +15,7 @@ from wasn.protocol.faults import FAULTS
 from wasn.protocol.limits import CENTER, EVERYONE, MAX_RATE, check_format
 from wasn.protocol.messages import WINDOW, Datagram, Flag, Hello, Packet, Rejected, Welcome, WireMessage
 from wasn.protocol.meter import Channel
-from wasn.protocol.method import CenterHalf, Message, checked
+from wasn.protocol.method import CenterHalf, Message, Status, checked
 
 MOST_FAULTS = 32
 REASSURE_S = 0.9  # as often as a waiting node asks, to outlast a burst of losses
@@ -30,7 +30,7 @@ class Center:
         self.members = [Member(name) for name in self.job.nodes]
         self.stopping = False
         self.broadcasts: list[Datagram] = []  # from the center halves, to be sent
-        self._store = Store(spool.read, self.job.aligner, self.job.audio_codec)
+        self._stores = [Store(spool.read, self.job.aligner, self.job.codec_of(name)) for name in self.job.nodes]
         self._halves: dict[int, CenterHalf] = {}
         self._restore(spool)
         self.resumed = any(member.inboxes for member in self.members)
@@ -127,7 +127,7 @@ class Center:
 
     def _open_inbox(self, number: int, hello: Hello) -> None:
         inboxes = self.members[number].inboxes
-        inboxes.append(Inbox(number, len(inboxes), hello, self._run + len(inboxes), self.job, self._store))
+        inboxes.append(Inbox(number, len(inboxes), hello, self._run + len(inboxes), self.job, self._stores[number]))
 
     def _welcome(self, inbox: Inbox) -> Welcome:
         job, halves = self.job, self.job.node_halves
@@ -138,7 +138,7 @@ class Center:
             len(job.nodes),
             aligner=job.align if Channel.ALIGNMENT in halves else "",
             separator=job.separator if Channel.SEPARATION in halves else "",
-            codec=job.codec,
+            codec=str(job.codec_of(inbox.name)),
             send_audio=job.streams_audio(inbox.name),
             reliable=job.delivery == "reliable",
             realtime=self._paced or bool(inbox.hello.faults),
@@ -148,16 +148,17 @@ class Center:
         )
 
     def _join(self, inbox: Inbox, now_s: float) -> set[int]:
-        return self._tell_halves(lambda half: half.join(inbox.device), now_s)
+        fed = (self._feed_back(channel, half.join(inbox.device), now_s) for channel, half in self._halves.items())
+        return set[int]().union(*fed)
 
-    def review(self, wire_bytes: list[int], now_s: float) -> set[int]:
-        """Shows the center halves the whole network. Returns the nodes that now have something due."""
-        latest = [member.inboxes[-1] for member in self.members if member.inboxes]
-        nodes = [inbox.status(now_s, wire_bytes[inbox.number]) for inbox in latest]
-        return self._tell_halves(lambda half: half.review(nodes), now_s)
-
-    def _tell_halves(self, call: Callable[[CenterHalf], Iterable[Message]], now_s: float) -> set[int]:
-        fed = (self._feed_back(channel, call(half), now_s) for channel, half in self._halves.items())
+    def review(self, status: Callable[[int, int], Status], now_s: float) -> set[int]:
+        """Shows each center half the `status(node, channel)` of all. Returns the nodes that now have something due."""
+        joined = [number for number, member in enumerate(self.members) if member.inboxes]
+        fed = (
+            self._feed_back(channel, half.review([status(number, channel) for number in joined]), now_s)
+            for channel, half in self._halves.items()
+            if type(half) is not CenterHalf  # which would cost a large network time for nothing
+        )
         return set[int]().union(*fed)
 
     def _feed_back(self, channel: int, returned: Iterable[Message], now_s: float) -> set[int]:

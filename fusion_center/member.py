@@ -2,10 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from wasn.fusion_center.inbox import Inbox
 from wasn.fusion_center.snapshot import Stream, without_repeats
 from wasn.protocol.messages import Hello, Welcome
+from wasn.protocol.meter import Channel
+from wasn.protocol.method import Status
 
 
 @dataclass
@@ -38,6 +41,12 @@ class Member:
     @property
     def seconds(self) -> float:
         return sum(inbox.seconds for inbox in self.inboxes)
+
+    def status(self, now_s: float, hops: int | None, wire_bytes: int, own_bytes: int) -> Status:
+        inbox = self.inboxes[-1]
+        audio, features = (partial(inbox.latest, channel=channel) for channel in (Channel.AUDIO, Channel.ALIGNMENT))
+        times = inbox.seconds, self.seconds - inbox.seconds, inbox.ended, now_s - inbox.heard_s
+        return Status(inbox.device, *times, hops, wire_bytes, own_bytes, audio, features)
 
     def knows(self, hello: Hello) -> bool:
         return bool(self.inboxes) and hello == self.inboxes[-1].hello

@@ -25,6 +25,15 @@ def node_figures(center: Center, ledger: Ledger, number: int) -> dict[str, Any]:
     }
 
 
+def _budget(job: Job, center: Center, ledger: Ledger) -> dict[str, Any] | None:
+    """All that the sending nodes put on the wire, over all their sound."""
+    if job.budget_kbps is None:
+        return None
+    seconds = sum(ledger.seconds(number, member.seconds) for number, member in enumerate(center.members) if number)
+    used_kbps = sum(account.wire_bytes for account in ledger.accounts[1:]) / 125 / seconds if seconds else 0.0
+    return {"kbps": job.budget_kbps, "used_kbps": used_kbps, "kept": used_kbps <= job.budget_kbps}
+
+
 def conclude(
     result: dict[str, Any], job: Job, center: Center, ledger: Ledger, spool: Spool, out: Path, watch: Stopwatch
 ) -> dict[str, Any]:
@@ -37,8 +46,10 @@ def conclude(
         nodes.append(node | figures | {key: summary.get(key, unknown) for key, unknown in UNKNOWN.items()})
     troubled = [node["name"] for node in nodes if findings.is_troubled(node, job)]
     behind_s = max(node["behind_s"] for node in nodes)
+    budget = _budget(job, center, ledger)
     return result | {
-        "status": "degraded" if troubled else "ok",
+        "status": "degraded" if troubled or (budget and not budget["kept"]) else "ok",
+        "budget": budget,
         "troubled": troubled,
         "nodes": nodes,
         "network_bits_per_s": network_total(nodes),

@@ -10,7 +10,7 @@ import numpy as np
 from wasn.dsp import Array, levels
 from wasn.dsp.framing import convert_rate, spans
 from wasn.methods.aligners.features import Listener
-from wasn.methods.codecs.base import Codec, decoded
+from wasn.methods.codecs.base import Codec, coding_noise, decoded
 from wasn.protocol.limits import CENTER
 from wasn.protocol.method import Device, Message, checked, feature_rate
 from wasn.storage.tape import Tape
@@ -110,6 +110,26 @@ class Take:
                 yield block
                 position = entry.first + entry.samples
         yield from self._silence(position, self.samples)
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether its codec says how much noise it adds."""
+        return self.store.codec.brings("noise", Codec)
+
+    def noise(self, times_s: Array) -> Array:
+        """The power per sample that a lossy codec has added at these times, and infinity where there is no audio."""
+        firsts, ends, powers = self._noise_by_frame
+        places = times_s * self.speed * self.rate
+        frames = np.searchsorted(firsts, places, "right") - 1
+        return np.where(places < ends[frames], powers[frames], np.inf)
+
+    @cached_property
+    def _noise_by_frame(self) -> Array:
+        codec, entries = self.store.codec, [each for each in self.audio_entries if each not in self.undecodable]
+        rows = [
+            (each.first, each.first + each.samples, coding_noise(codec, self.message(each).data)) for each in entries
+        ]
+        return np.array([(-np.inf, -np.inf, np.inf), *rows]).T
 
     def _silence(self, start: int, stop: int) -> Iterator[Array]:
         return (np.zeros((last - first, self.channels), np.float32) for first, last in spans(start, stop, self.rate))

@@ -39,6 +39,19 @@ class SyncedNode:
         parts = (piece for _, time_map in self.takes for piece in time_map.pieces())
         return union((each.start_s * self.rate - self.first, each.end_s * self.rate - self.first) for each in parts)
 
+    @property
+    def is_lossy(self) -> bool:
+        return self.takes[0][0].is_lossy
+
+    def noise(self, samples: Array) -> Array:
+        """The power that coding has added around these samples: infinite where a lossy node sent no audio."""
+        noise, times_s = np.full(len(samples), np.inf if self.is_lossy else 0.0), (samples + self.first) / self.rate
+        for take, time_map in self.takes if self.is_lossy else ():
+            for piece in time_map.pieces():
+                inside = (times_s >= piece.start_s) & (times_s < piece.end_s)
+                noise[inside] = take.noise(piece.to_node(times_s[inside])) * self.rate / take.rate
+        return noise
+
     def read(self, start: int, stop: int) -> Array:
         if stop <= len(self.kept):
             block = self.kept.read(start, stop)
@@ -89,6 +102,10 @@ class Timeline:
     def firsts(self) -> Array:
         """The first channel of each node."""
         return np.searchsorted(self.owners, np.arange(len(self.nodes)))
+
+    def noise(self, samples: Array) -> Array:
+        """Each node's, for each of its channels: (samples, channels)."""
+        return np.stack([node.noise(samples) for node in self.nodes], axis=1)[:, self.owners]
 
     def only(self, node: int) -> Self:
         return replace(self, nodes=[self.nodes[node]])

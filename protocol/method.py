@@ -52,9 +52,12 @@ class Status:
 
     device: Device
     seconds: float  # of its sound, as far as it has told
+    earlier_s: float  # of the sound of the node's earlier processes
     ended: bool
     quiet_s: float  # since its last packet
-    wire_bytes: int  # in both directions, of all its processes
+    hops: int | None  # None if it has no route
+    wire_bytes: int  # in both directions, and of all the node's processes
+    own_bytes: int  # the payload of this method among them
     audio: Callable[[float], tuple[Any, float]]
     features: Callable[[float], tuple[Any, float]]
 

@@ -1,7 +1,9 @@
 """The radios that users can choose, as settings. docs/radio.md gives the source of each number."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from wasn.protocol.errors import BadInput
 from wasn.protocol.faults import Battery, Fault, only
@@ -12,6 +14,8 @@ RADIOS: Registry["Radio"] = Registry("radio")
 
 @dataclass(frozen=True)
 class Radio(Settings):
+    KBPS: ClassVar[float] = math.inf  # that senders one hop away get through together, as tests hold it
+
     def __init_subclass__(cls) -> None:
         RADIOS.add(cls)
 
@@ -89,6 +93,7 @@ class Ieee802154(ContendingRadio):
     """IEEE 802.15.4 at 250 kbit/s with unslotted CSMA-CA, on an nRF52840."""
 
     name = "ieee802154"
+    KBPS = 120
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class Ble(RealRadio):
     """Bluetooth Low Energy at 1 Mbit/s with connection events, on an nRF52840."""
 
     name = "ble"
+    KBPS = 700
     sensitivity_dbm: float = _sensitivity_dbm(-95)
     interval_ms: float = setting(50, "connection interval", 7.5, 4000)  # the range of the Core Specification
 
@@ -105,6 +111,7 @@ class Wifi(ContendingRadio):
     """IEEE 802.11g at 54 Mbit/s with DCF and power saving, on an ESP32."""
 
     name = "wifi"
+    KBPS = 25_000
     # The ESP32's data sheets, for 802.11g at 54 Mbit/s.
     transmit_dbm: float = _transmit_dbm(16)
     sensitivity_dbm: float = _sensitivity_dbm(-75)

@@ -154,7 +154,8 @@ class Clocks(Table):
 class Methods(Table):
     align: Spec = ""
     separator: Spec = "auto"  # "none" only aligns
-    codec: Spec = "flac"
+    codec: Spec = ""  # by default flac, or on a radio what that can carry
+    budget_kbps: float | None = Field(default=None, gt=0)
     count_talkers: bool = True  # false tells the separator how many there are, as the papers do
     max_offset_s: float | None = Field(default=None, gt=0)
     fallback: bool = True

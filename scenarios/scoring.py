@@ -155,3 +155,8 @@ def mean_scores(talkers: list[dict[str, Any]], surplus: int) -> dict[str, Any]:
             after[key] = fmean(values + [min(mixture, *values)] * surplus)
     gain_db = None if after["sdr_db"] is None or before["sdr_db"] is None else after["sdr_db"] - before["sdr_db"]
     return {"before": before, "after": after, "sdr_improvement_db": gain_db, "surplus_files": surplus}
+
+
+def summed_up(scene: Scene, talkers: list[dict[str, Any]], outputs: int) -> dict[str, Any]:
+    """The means, for a run with so many outputs."""
+    return mean_scores(talkers, max(outputs - len({turn.talker for turn in scene.turns}), 0))

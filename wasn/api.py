@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from wasn.drivers import Driver, OnEvent, Report, drive
 from wasn.drivers.plan import Plan
@@ -21,6 +23,9 @@ from wasn.recordings import Recordings, as_sources
 from wasn.report import command_line, publish
 from wasn.results import Result, results_folder
 
+if TYPE_CHECKING:
+    from wasn.staging import Stage
+
 
 class Options(TypedDict, total=False):
     """Named as on the command line. None asks for the default."""
@@ -29,6 +34,7 @@ class Options(TypedDict, total=False):
     align: str | None
     separator: str | None
     codec: str | None
+    budget: float | None
     talkers: int | None
     max_offset: float | None
     render_at: RenderAt | None
@@ -54,6 +60,7 @@ class Options(TypedDict, total=False):
 REPLAY_OPTIONS = {"align", "separator", "talkers", "max_offset", "render_at", "plugins"}
 REPLAY_OPTIONS |= {"timeline", "output_rate", "bit_depth", "multichannel"}
 JOB_FIELDS = {"max_offset": "max_offset_s", "timeout": "timeout_s", "patience": "patience_s", "gather": "gather_s"}
+JOB_FIELDS |= {"budget": "budget_kbps"}
 
 
 class Arguments:
@@ -109,7 +116,7 @@ def _on_recordings(task: Task, recordings: Recordings, rate: int | None, argumen
 
 @system_errors_named()
 def run(
-    scenario: str | Path = "meeting",
+    scenario: str | Path = "wireless",
     *,
     set: Mapping[str, Any] | None = None,
     speech: str | Path | None = None,
@@ -117,6 +124,7 @@ def run(
     **options: Unpack[Options],
 ) -> Result:
     """Simulates a bundled or TOML scenario, with `set` overriding its keys, and scores it against the truth."""
+    from wasn.reference_alone import meanwhile, reference_alone
     from wasn.scenarios.scene import Materials
     from wasn.staging import Stage, prepare
 
@@ -132,9 +140,13 @@ def run(
             from wasn.export import export as export_scene
 
             export_scene(stage, plan, folder / "recordings")
-        report = drive(arguments.driver or "processes", plan, folder, arguments.on_event)
-        arguments.on_event({"stage": "scoring"})
-        report = stage.score(report, folder) | {"room_cpu_s": room_cpu_s}
+        driver = arguments.driver or "processes"
+        is_waiting = driver == "processes" and job.pace == "fast"  # otherwise a thread would disturb the measurements
+        with meanwhile(stage, plan) if is_waiting else nullcontext(partial(reference_alone, stage, plan)) as alone:
+            report = drive(driver, plan, folder, arguments.on_event)
+            arguments.on_event({"stage": "scoring"})
+            report = stage.score(report, folder) | {"room_cpu_s": room_cpu_s}
+            report["scores"] |= alone()
         arguments.given |= {"set": set, "speech": speech, "export": export}
         simulation = {"scenario": loaded.model_dump(mode="json"), "speech": speech and str(Path(speech).resolve())}
         return arguments.result(report, job, folder, ["run", str(scenario)], **simulation)
@@ -169,13 +181,18 @@ def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unp
         with results_folder(arguments.out) as folder:
             report = session.replay(spool, job, folder, arguments.on_event)
             arguments.given["task"] = task
-            return arguments.result(
-                stage.score(report, folder) if stage else report,
-                job,
-                folder,
-                ["replay", str(source)],
-                replay_of=str(source),
-            )
+            report = _rescored(stage, report, folder) if stage else report
+            return arguments.result(report, job, folder, ["replay", str(source)], replay_of=str(source))
+
+
+def _rescored(stage: "Stage", report: Report, folder: Path) -> Report:
+    from wasn.reference_alone import reference_alone
+
+    report = stage.score(report, folder)
+    if stage.job.task == "separate":
+        with TemporaryDirectory(prefix="wasn-") as scratch:
+            report["scores"] |= reference_alone(stage, stage.plan(Path(scratch), {}))
+    return report
 
 
 def _require_frames(job: Job, kept: Job, has_features: Callable[[], bool]) -> None:

@@ -29,6 +29,7 @@ OPTIONS = {
     "align": str,
     "separator": str,
     "codec": str,
+    "budget": float,
     "pace": str,
     "delivery": str,
     "seed": int,
@@ -78,13 +79,14 @@ def stage() -> None:
     from wasn.api import Arguments
     from wasn.cli.display import show_result
     from wasn.fusion_center.process import CenterSetup
+    from wasn.reference_alone import reference_alone
     from wasn.scenarios.loading import parse_assignment
     from wasn.scenarios.scene import Materials
     from wasn.staging import Stage, prepare
 
-    options, name, speech = _options(), os.environ.get("WASN_SCENARIO", "meeting"), os.environ.get("WASN_SPEECH")
+    options, name, speech = _options(), os.environ.get("WASN_SCENARIO", "wireless"), os.environ.get("WASN_SPEECH")
     overrides = dict(map(parse_assignment, shlex.split(os.environ.get("WASN_SET", "")))) | {
-        "nodes.count": options.pop("nodes") or 3
+        "nodes.count": options.pop("nodes")
     }
     arguments = Arguments(options)
     scenario, job = prepare(name, overrides, arguments.job, {})
@@ -109,9 +111,9 @@ def stage() -> None:
         if (CENTER / "out").exists():
             shutil.copytree(CENTER / "out", out, dirs_exist_ok=True)
     arguments.given |= {"set": overrides, "speech": speech}
-    result = arguments.result(
-        staged.score(report, out), job, out, ["run", name], scenario=scenario.model_dump(mode="json"), speech=speech
-    )
+    report = staged.score(report, out)
+    report["scores"] |= reference_alone(staged, plan)
+    result = arguments.result(report, job, out, ["run", name], scenario=scenario.model_dump(mode="json"), speech=speech)
     show_result(result, shown)
 
 

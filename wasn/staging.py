@@ -25,7 +25,7 @@ from wasn.protocol.keys import distinct
 from wasn.scenarios.loading import load_scenario, validate
 from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Methods, Scenario
-from wasn.scenarios.scoring import Output, mean_scores, score_separation
+from wasn.scenarios.scoring import Output, score_separation, summed_up
 from wasn.scenarios.truth import Truth
 from wasn.storage.wav import open_wav
 
@@ -38,6 +38,7 @@ def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
         align=methods.align,
         separator="" if methods.separator == "none" else methods.separator,
         codec=methods.codec,
+        budget_kbps=methods.budget_kbps,
         talkers=None if methods.count_talkers else scenario.talkers.count,
         max_offset_s=methods.max_offset_s,
         fallback=methods.fallback,
@@ -57,6 +58,8 @@ def prepare(
 ) -> tuple[Scenario, Job]:
     """A scenario and its job. Options replace what the scenario says, except faults, which add to its own."""
     changes = dict(options)
+    if changes.keys() & {"codec", "budget_kbps"}:  # either takes the place of both of the scenario's
+        changes = {"codec": "", "budget_kbps": None} | changes
     keys = {key: f"methods.{key}" for key in Methods.model_fields} | {"seed": "seed", "radio": "radio"}
     scenario = load_scenario(
         name, {**overrides, **{path: changes.pop(key) for key, path in keys.items() if key in changes}}
@@ -71,7 +74,7 @@ def restage(settings: Mapping[str, Any], job: Job) -> "Stage":
     return Stage(scenario, Materials.gather(scenario, settings["speech"] and Path(settings["speech"])), job)
 
 
-def _read_wav(path: Path, first: int, start: int, stop: int) -> Array:
+def read_wav(path: Path, first: int, start: int, stop: int) -> Array:
     begin = max(start - first, 0)
     samples, _ = soundfile.read(path, start=begin, stop=max(stop - first, begin), dtype="float32")
     return excerpt(samples, start - first - begin, stop - first - begin)
@@ -136,7 +139,7 @@ class Stage:
     ) -> dict[str, Any]:
         first, maps = round(report["timeline_start_s"] * report["rate"]), {}
         outputs = [
-            Output(partial(_read_wav, out / talker["file"], first), self.job.nodes.index(talker["node"]))
+            Output(partial(read_wav, out / talker["file"], first), self.job.nodes.index(talker["node"]))
             for talker in report["talkers"]
         ]
         for node in [output.node for output in outputs] or [axis[0]]:
@@ -151,8 +154,7 @@ class Stage:
             talker["file"] = None if output is None else report["talkers"][output]["file"]
         if outputs and isinstance(self.job.separation, Oracle):
             _keep_only(used, report, out)
-        surplus = max(len(report["talkers"]) - len({turn.talker for turn in self.scene.turns}), 0)
-        return mean_scores(talkers, surplus) | {"talkers": talkers}
+        return summed_up(self.scene, talkers, len(report["talkers"])) | {"talkers": talkers}
 
 
 def _keep_only(outputs: set[int | None], report: Report, out: Path) -> None:

@@ -35,6 +35,14 @@ class Codec(Method):
         """(samples, channels). Raises ValueError for bytes that are no such frame."""
         raise MethodError(f"the codec {self.name} has no decode")
 
+    def noise(self, data: bytes) -> float:
+        """The power of the white error in a frame's samples, if it is known. `auto` trusts the frame accordingly."""
+        return 0.0
+
+    def for_reference(self) -> "Codec":
+        """The reference's audio crosses no radio, so a lossy codec may name a better one for it."""
+        return self
+
 
 class BlockEncoder(NodeHalf):
     """A frame for each block."""
@@ -61,3 +69,11 @@ def decoded(codec: Codec, data: bytes, rate: int, samples: int, channels: int) -
     if not np.isfinite(block).all():
         raise ValueError("an audio frame holds NaN or infinity")
     return block.astype(np.float32, copy=False)
+
+
+def coding_noise(codec: Codec, data: bytes) -> float:
+    """What `noise` returns, checked."""
+    noise = np.asarray(codec.noise(data))
+    if noise.ndim or noise.dtype.kind not in "fiu" or not noise >= 0:
+        raise MethodError(f"the noise of {codec.name} returned {noise!r:.40}, not a power of 0 or more")
+    return float(noise)

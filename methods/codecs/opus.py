@@ -10,7 +10,9 @@ import soxr
 from wasn.dsp import Array
 from wasn.dsp.framing import excerpt
 from wasn.methods.codecs.base import BlockEncoder, Codec
+from wasn.methods.codecs.flac import Flac
 from wasn.methods.codecs.gain import GAIN, read_gain
+from wasn.protocol.limits import MAX_MICROPHONES
 from wasn.protocol.method import Device
 from wasn.protocol.settings import setting
 
@@ -26,6 +28,13 @@ class Opus(Codec):
     RUN_UP: ClassVar = 2 * PACKET - DELAY  # samples of the previous block that let the codec settle
 
     kbps: float = setting(24, "kbit/s per microphone", 6, 256)
+    microphones: int = setting(MAX_MICROPHONES, "the most that are sent", 1, MAX_MICROPHONES)
+
+    def channels(self, microphones: int) -> int:
+        return min(microphones, self.microphones)
+
+    def for_reference(self) -> Codec:
+        return Flac()
 
     def node_half(self, device: Device) -> "OpusEncoder":
         return OpusEncoder(self, device)
@@ -75,8 +84,9 @@ class OpusEncoder(BlockEncoder):
 
     def __init__(self, codec: Opus, device: Device) -> None:
         super().__init__(codec, device)
-        self._opus, self._before = codec, np.zeros((0, device.microphones), np.float32)
+        self._opus, self._before = codec, np.zeros((0, codec.channels(device.microphones)), np.float32)
 
     def _encode(self, block: Array) -> bytes:
+        block = block[:, : self._before.shape[1]]
         before, self._before = self._before, np.concatenate([self._before, block])[-round(self.KEPT_S * self._rate) :]
         return self._opus.encode(block, self._rate, before)

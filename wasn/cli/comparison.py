@@ -25,7 +25,9 @@ SHORT_HEADINGS = {
     "drift_error_samples": "drift error\nsamples",
     "skew_error_ppm": "skew\nerror ppm",
     "sdr_improvement_db": "SDR\ngain dB",
+    "sdr_improvement_db_alone": "reference\nalone dB",
     "words_percent": "words\n%",
+    "words_percent_alone": "reference\nalone %",
 }
 ON_THE_RADIO = ("wire_bps", "airtime_share", "delay_median_s", "power_mw", "battery_h")
 OTHER_COSTS = ("alignment_bps", "audio_bps", "node_cpu_percent", "alignment_cpu_s", "locked_share")

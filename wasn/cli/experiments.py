@@ -26,6 +26,7 @@ def compare(
     speech: o.Speech = None,
     separator: o.Separator = None,
     codec: o.Codec = None,
+    budget: o.Budget = None,
     max_offset: o.MaxOffset = None,
     render_at: o.RenderAt = None,
     faults: o.Faults = None,
@@ -43,6 +44,7 @@ def compare(
     methods = {
         "separator": separator,
         "codec": codec,
+        "budget_kbps": budget,
         "max_offset_s": max_offset,
         "render_at": render_at,
         "delivery": delivery,

@@ -39,13 +39,13 @@ def overrides(assignments: list[str] | None) -> dict[str, Any]:
 # Each command passes its own arguments on, which are named as the Python API's.
 # fmt: off
 def run(
-    scenario: Annotated[str, typer.Argument(help="A bundled name or a TOML file.")] = "meeting",
+    scenario: Annotated[str, typer.Argument(help="A bundled name or a TOML file.")] = "wireless",
     set: o.Sets = None, speech: o.Speech = None, seed: o.Seed = None, out: o.Out = None, align: o.Align = None,
     separator: o.Separator = None, codec: o.Codec = None, talkers: o.Talkers = None, max_offset: o.MaxOffset = None,
     render_at: o.RenderAt = None, faults: o.Faults = None, delivery: o.Delivery = None, pace: o.Pace = None,
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
     fallback: o.Fallback = None, timeline: o.Timeline = None,
-    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None,
+    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None, budget: o.Budget = None,
     export: Annotated[bool, typer.Option("--export", help="Also writes the recordings and their truth.")] = False,
 ) -> None:
     """Simulate a scenario and score it against the truth."""
@@ -58,7 +58,7 @@ def align(
     faults: o.Faults = None, delivery: o.Delivery = None, pace: o.Pace = None, seed: o.Seed = None,
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
     fallback: o.Fallback = None, timeline: o.Timeline = None,
-    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None,
+    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None, budget: o.Budget = None,
 ) -> None:
     """Find the offsets and skews of recordings."""
     arguments = dict(locals())
@@ -71,7 +71,7 @@ def sync(
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
     timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
     multichannel: o.Multichannel = None, fallback: o.Fallback = None,
-    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None,
+    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None, budget: o.Budget = None,
 ) -> None:
     """Put recordings on the first one's clock."""
     arguments = dict(locals())
@@ -86,7 +86,7 @@ def separate(
     driver: o.Driver = None,
     timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
     multichannel: o.Multichannel = None, fallback: o.Fallback = None,
-    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None,
+    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None, budget: o.Budget = None,
 ) -> None:
     """Synchronize recordings and write a file per talker."""
     arguments = dict(locals())

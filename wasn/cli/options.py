@@ -18,7 +18,14 @@ Align = Annotated[str | None, Option(metavar=METHOD, help="Alignment method; see
 Separator = Annotated[
     str | None, Option(metavar=METHOD, help="Separator; auto by default. In a scenario, none only aligns.")
 ]
-Codec = Annotated[str | None, Option(metavar=METHOD, help="The audio channel: flac (default), pcm16 or opus:kbps=24.")]
+Codec = Annotated[
+    str | None,
+    Option(metavar=METHOD, help="The audio channel: flac, mdct, opus or pcm16. By default flac, or a radio's budget."),
+]
+Budget = Annotated[
+    float | None,
+    Option(metavar="KBPS", help="The most on the wire, as a mean per node; wasn chooses who sends what."),
+]
 Talkers = Annotated[int | None, Option(metavar="N", help="How many talkers; counted if left out.")]
 MaxOffset = Annotated[float | None, Option(metavar="SECONDS", help="Bounds the offset search.")]
 RenderAt = Annotated[

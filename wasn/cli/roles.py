@@ -56,7 +56,7 @@ def fusion_center(
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None,
     timeline: o.Timeline = None, output_rate: o.OutputRate = None, bit_depth: o.BitDepth = None,
     multichannel: o.Multichannel = None, fallback: o.Fallback = None,
-    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None,
+    radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None, budget: o.Budget = None,
 ) -> None:
     """Be the fusion center of a network."""
     arguments = {name: value for name, value in locals().items() if name not in ("key", "task", "bind")}

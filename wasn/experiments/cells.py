@@ -7,6 +7,7 @@ from wasn.drivers import drive
 from wasn.experiments.measuring import Row, measure
 from wasn.methods.plugins import Plugins
 from wasn.protocol.errors import describe
+from wasn.reference_alone import reference_alone
 from wasn.scenarios.scene import Materials
 from wasn.scenarios.schema import Scenario
 from wasn.staging import Stage, job_for
@@ -22,7 +23,9 @@ def run_cell(scenario: Scenario, materials: Materials, plugins: Plugins, stoi: b
         (out := Path(scratch, "out")).mkdir()
         try:
             stage = Stage(scenario, materials, job_for(scenario, plugins))
-            report = drive("memory", stage.plan(Path(scratch), plugins), out, lambda _: None)
-            return measure(stage.score(report, out, stoi=stoi), stage.job, scenario.talkers.count)
+            plan = stage.plan(Path(scratch), plugins)
+            report = stage.score(drive("memory", plan, out, lambda _: None), out, stoi=stoi)
+            report["scores"] |= reference_alone(stage, plan, stoi=stoi)
+            return measure(report, stage.job, scenario.talkers.count)
         except Exception as error:
             return failure(error)

@@ -67,4 +67,10 @@ MEASURES = {
     "alignment_cpu_s": _cost("alignment CPU (s per node)"),
     "separation_cpu_s": _cost("separation CPU (s)", separating=True),
 }
+ALONE = {name: f"{name}_alone" for name in ("sdr_improvement_db", *METRICS)}
+"""Each separation score, and the name of the same for the reference alone."""
+MEASURES |= {
+    alone: Measure(f"{MEASURES[name].label}, reference alone", NEITHER, MEASURES[name].span, separating=True)
+    for name, alone in ALONE.items()
+}
 TIMINGS = ("node_cpu_percent", "alignment_cpu_s", "separation_cpu_s")

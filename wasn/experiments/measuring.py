@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from wasn.drivers import Report
-from wasn.experiments.measures import MEASURES
+from wasn.experiments.measures import ALONE, MEASURES
 from wasn.fusion_center.job import Job
 from wasn.report.figures import Node, power_mw, ran_empty, recorded_s
 
@@ -84,5 +84,7 @@ def measure(report: Report, job: Job, talkers: int) -> Row:
     if job.task == "separate":
         found = len(report["talkers"])
         row |= {"talkers_found": found, "talker_count_right": float(found == talkers)}
+        alone = scores["reference_alone"] | scores["reference_alone"]["after"]
+        row |= {column: alone[name] for name, column in ALONE.items()}
         row["separation_cpu_s"] = cpu_s["separation"] if found else None
     return {"status": report["status"], "error": ""} | {key: row.get(key) for key in MEASURES}

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from wasn.experiments.measures import MEASURES
+from wasn.experiments.measures import ALONE, MEASURES
 from wasn.experiments.summary import Estimate, Group
 
 NO_ERROR = 1e-6  # what an oracle is left with, which a logarithmic axis cannot show
@@ -41,6 +41,7 @@ def plot_measure(groups: list[Group], xs: list[str], y: str, path: Path, best: l
                 _against_cost(axes, groups, x, y, best)
             else:
                 _against_setting(axes, groups, x, y)
+            _reference_alone(axes, groups, None if is_cost else x, y)
             axes.set_xlabel(MEASURES[x].label if is_cost else x)
             axes.grid(alpha=0.25, which="both")
         (axes := panels[0]).set_ylabel(MEASURES[y].label)
@@ -55,6 +56,23 @@ def plot_measure(groups: list[Group], xs: list[str], y: str, path: Path, best: l
         if handles:
             figure.legend(handles, labels, loc="outside right upper", fontsize=9, frameon=False, labelspacing=0.8)
         figure.savefig(path, dpi=110)
+
+
+def _reference_alone(axes: Axes, groups: list[Group], x: str | None, y: str) -> None:
+    """A level line, or where the scenes differ, a dash at each point."""
+    alone = [(group, group.measures[ALONE[y]].value) for group in groups if ALONE.get(y) in group.measures]
+    if len({round(value, 6) for _, value in alone}) == 1 or (alone and not x):
+        for number, value in enumerate(sorted({round(value, 6) for _, value in alone})):
+            axes.axhline(value, color="black", linestyle="--", linewidth=1, label=None if number else "reference alone")
+    elif alone and x:
+        places = _places([group for group, _ in alone], x)
+        axes.plot(places, [value for _, value in alone], "k_", markersize=16, label="reference alone")
+
+
+def _places(groups: list[Group], x: str) -> list[Any]:
+    """Along the axis of a setting: numbers if all are, and else text."""
+    values = [group.parameters.get(x, "") for group in groups]
+    return values if all(isinstance(value, int | float) for value in values) else [*map(str, values)]
 
 
 def _label_in_full(axis: Axis, fine_up_to_ratio: float) -> None:
@@ -81,13 +99,14 @@ def _bars(estimates: list[Estimate]) -> list[list[float]]:
 
 
 def _against_setting(axes: Axes, groups: list[Group], x: str, y: str) -> None:
-    numeric = all(isinstance(group.parameters.get(x), int | float) for group in groups)
+    places = _places(groups, x)
     for label in dict.fromkeys(_label(group, x) for group in groups):
-        line = [group for group in groups if _label(group, x) == label]
-        places = [group.parameters[x] if numeric else str(group.parameters.get(x, "")) for group in line]
-        found = [group.measures[y] for group in line]
-        axes.errorbar(places, [each.value for each in found], _bars(found), marker="o", capsize=3, label=label or None)
-    if not numeric:
+        line = [
+            (place, group.measures[y]) for place, group in zip(places, groups, strict=True) if _label(group, x) == label
+        ]
+        own, found = map(list, zip(*line, strict=True))
+        axes.errorbar(own, [each.value for each in found], _bars(found), marker="o", capsize=3, label=label or None)
+    if any(isinstance(place, str) for place in places):
         axes.tick_params("x", labelrotation=20, labelsize=8)
 
 

@@ -13,7 +13,7 @@ from wasn.drivers import OnEvent
 from wasn.experiments.choosing import best_trade_offs
 from wasn.experiments.grid import Grid, load_grid
 from wasn.experiments.journal import Journal, identity
-from wasn.experiments.measures import MEASURES, NEITHER
+from wasn.experiments.measures import ALONE, MEASURES, NEITHER
 from wasn.experiments.measuring import Row
 from wasn.experiments.provenance import origins
 from wasn.experiments.summary import Estimate, Group, summarize, with_interval
@@ -101,9 +101,8 @@ def run_grid(
             plot_measure(groups, [x], name, folder / f"{name}.png", best_trade_offs(groups, x, name) if starred else [])
         if not out:
             folder = folder.replace(tempfile.mkdtemp(prefix="wasn-"))
-    result = make_result(
-        folder, rows, groups, [name for name in grid.definition.columns or USUAL_COLUMNS if name in measured]
-    )
+    columns = (each for name in grid.definition.columns or USUAL_COLUMNS for each in (name, ALONE.get(name, name)))
+    result = make_result(folder, rows, groups, [name for name in dict.fromkeys(columns) if name in measured])
     if not out:
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
     return result

@@ -47,6 +47,7 @@ def notes(report: Report, job: Job) -> list[str]:
             cause = _why_behind(node, faults[node["name"]], load_bps)
             found.append(f"{node['name']} fell {length(node['behind_s'])} behind: {cause}.")
         found += _node_notes(node, report, job)
+    found += _budget_notes(report, job)
     found += [f"{path} has no sound, and is left out." for path in report.get("soundless", [])]
     if "multichannel" in report:
         counts = Counter(report["multichannel"]["channels"])
@@ -64,6 +65,19 @@ def notes(report: Report, job: Job) -> list[str]:
             f"All files are turned down by {-20 * log10(gain):.2g} dB, so that none clips at {job.bit_depth} bits."
         )
     return found
+
+
+def _budget_notes(report: Report, job: Job) -> Iterator[str]:
+    if not (budget := report["budget"]) or len(report["nodes"]) < 2:
+        return
+    senders = [node["name"] for node in report["nodes"][1:] if node["audio_s"]]
+    used = f"Of a budget of {budget['kbps']:g} kbit/s per node, {budget['used_kbps']:.3g} were used"
+    if len(senders) == len(report["nodes"]) - 1 or not job.mixtures_needed:
+        yield f"{used}."
+    else:
+        yield f"{used}; {', '.join(senders) or 'no node'} sent audio, and the others only features."
+    if not budget["kept"]:
+        yield "The budget cannot cover the features and the protocol, or the frames that had to be sent again."
 
 
 def _load_bps(node: Node) -> float:

@@ -136,10 +136,12 @@ def timing_table(report: Report) -> NodeTable:
 
 def quality_rows(report: Report) -> Rows:
     scores = report.get("scores", {})
+    sides = {side: scores.get(side) for side in ("before", "after")}
+    sides["reference alone"] = scores.get("reference_alone", {}).get("after")
     return [["mean of talkers", *QUALITY.values()]] + [
-        [side, *(shown(scores[side][key], ".2f" if key == "stoi" else ".1f") for key in QUALITY)]
-        for side in ("before", "after")
-        if side in scores
+        [side, *(shown(own[key], ".2f" if key == "stoi" else ".1f") for key in QUALITY)]
+        for side, own in sides.items()
+        if own
     ]
 
 

@@ -36,8 +36,13 @@ def verdict(report: Report) -> str:
     if "not_separated" in report:
         parts.append("nothing separated")
     if (gain_db := report.get("scores", {}).get("sdr_improvement_db")) is not None:
-        parts.append(f"SDR {gain_db:+.1f} dB")
-    return f"{'Degraded' if troubled else 'Done'}: {', '.join(parts)}."
+        alone_db = report["scores"].get("reference_alone", {}).get("sdr_improvement_db")
+        parts.append(
+            f"SDR {gain_db:+.1f} dB" + (f" ({alone_db:+.1f} for the reference alone)" if alone_db is not None else "")
+        )
+    if report["budget"] and not report["budget"]["kept"]:
+        parts.insert(0, "over the budget")
+    return f"{'Degraded' if report['status'] == 'degraded' else 'Done'}: {', '.join(parts)}."
 
 
 def radio_line(report: Report) -> str:

@@ -6,8 +6,9 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.methods.codecs.base import Codec
-from wasn.methods.codecs.mdct.frames import Grid
-from wasn.methods.codecs.mdct.rate_control import RateControl, costs
+from wasn.methods.codecs.flac import Flac
+from wasn.methods.codecs.mdct.frames import Grid, noise
+from wasn.methods.codecs.mdct.rate_control import RateControl, affordable
 from wasn.protocol.limits import MAX_MICROPHONES
 from wasn.protocol.method import Device, Message, NodeHalf
 from wasn.protocol.settings import setting
@@ -33,12 +34,17 @@ class Mdct(Codec):
 
     def encode(self, block: Array, rate: int) -> bytes:
         """One frame by itself, of no more than its share of the bits."""
-        grid = Grid(rate, *block.shape)
-        values = grid.analysed(block)
-        return RateControl().fitted(grid, values, costs(values), 125 * self.kbps * len(block) / rate)
+        grid, bytes_per_s = Grid(rate, *block.shape), 125 * self.kbps
+        return RateControl().coded(grid, grid.analysed(block), bytes_per_s, bytes_per_s * len(block) / rate)
 
     def decode(self, data: bytes, rate: int, samples: int, channels: int) -> Array:
         return Grid(rate, samples, channels).decoded(data)
+
+    def noise(self, data: bytes) -> float:
+        return noise(data)
+
+    def for_reference(self) -> Codec:
+        return Flac()
 
 
 class MdctEncoder(NodeHalf):
@@ -60,7 +66,8 @@ class MdctEncoder(NodeHalf):
     def _frame(self) -> Message:
         block, self._held, first = self._held[: self._size], self._held[self._size :], self._first
         grid, self._first = Grid(self._rate, *block.shape), first + len(block)
-        self._credit = min(self._credit + self._bytes_per_s * len(block) / self._rate, MOST_SAVED_S * self._bytes_per_s)
-        data = self._control.coded(grid, grid.analysed(block), self._bytes_per_s, self._credit)
+        seconds, usual = len(block) / self._rate, self._bytes_per_s
+        self._credit = min(self._credit + usual * seconds, MOST_SAVED_S * usual)
+        data = self._control.coded(grid, grid.analysed(block), affordable(usual, self._credit, seconds), self._credit)
         self._credit -= len(data)
         return Message(data, first, len(block))

@@ -1,5 +1,6 @@
-"""One frame: a step, a bandwidth, and the coded coefficients. An empty frame is silence."""
+"""One frame: a step, a bandwidth, and the coded coefficients. With no coefficient above it, the step stands alone."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,12 +14,22 @@ from wasn.methods.codecs.mdct.coefficients import GROUP, LARGEST
 
 CODES, CODES_PER_OCTAVE, UNIT_CODE = 256, 8, 184  # a step's code, and the code of a step of 1
 HOP_S = 0.064
-TILT, TILT_FROM_HZ = 0.2, 500  # steps shrink a little with frequency: consonants have little energy, and much meaning
 ROUNDING = 0.38  # below a half: a zero is worth its larger error
+ERROR = 1 / 8  # the power of the error, in squared steps: a twelfth, and more where values become zero
 
 
 def step_of(code: int) -> float:
     return float(2 ** ((code - UNIT_CODE) / CODES_PER_OCTAVE))
+
+
+def code_of(step: float) -> int:
+    """The first code whose step is no smaller."""
+    return min(max(math.ceil(UNIT_CODE + CODES_PER_OCTAVE * math.log2(step + 1e-30)), 0), CODES - 1)
+
+
+def noise(data: bytes) -> float:
+    """An empty frame says nothing at all."""
+    return ERROR * step_of(data[0]) ** 2 if data else math.inf
 
 
 @dataclass(frozen=True)
@@ -41,36 +52,26 @@ class Grid:
     def frequencies_hz(self) -> Array:
         return (np.arange(self.bins, dtype=np.float32) + 0.5) * (self.rate / 2 / self.bins)
 
-    @cached_property
-    def tilt(self) -> Array:
-        """Each bin's step, as a share of the frame's."""
-        return (1 + self.frequencies_hz / TILT_FROM_HZ) ** -TILT
-
     def width(self, top: int) -> int:
         """The bins that a frame with this bandwidth byte holds."""
         return GROUP * -(-self.bins * (top + 1) // (256 * GROUP))
 
     def analysed(self, block: Array) -> Array:
-        """Coefficients in which one step serves all bins."""
         padded = excerpt(block, 0, self.hops * self.bins)
-        return np.stack([mdct(channel, self.bins) for channel in padded.T], axis=1).reshape(-1, self.bins) / self.tilt
+        return np.stack([mdct(channel, self.bins) for channel in padded.T], axis=1).reshape(-1, self.bins)
 
     def coded(self, values: Array, code: int) -> bytes:
         whole = np.copysign(np.minimum(np.abs(values) / step_of(code) + ROUNDING, LARGEST), values).astype(np.int32)
         if not len(used := np.flatnonzero(whole.any(axis=0))):
-            return b""
+            return bytes([code])
         top = 256 * used[-1] // self.bins
         top += self.width(top) <= used[-1]
         return bytes([code, top]) + coefficients.pack(whole[:, : self.width(top)])
 
     def decoded(self, data: bytes) -> Array:
-        if not data:
-            return np.zeros((self.samples, self.channels), np.float32)
         if len(data) < 2:
-            raise ValueError("a frame starts with its step and its bandwidth")
+            return np.zeros((self.samples, self.channels), np.float32)
         values, width = np.zeros((self.hops * self.channels, self.bins), np.float32), self.width(data[1])
-        values[:, :width] = coefficients.unpack(data[2:], len(values), width)
-        values *= step_of(data[0]) * self.tilt
-        return np.stack([imdct(values[channel :: self.channels]) for channel in range(self.channels)], axis=1)[
-            : self.samples
-        ]
+        values[:, :width] = step_of(data[0]) * coefficients.unpack(data[2:], len(values), width)
+        channels = [imdct(values[channel :: self.channels]) for channel in range(self.channels)]
+        return np.stack(channels, axis=1)[: self.samples]

@@ -4,14 +4,14 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.methods.codecs.mdct.coefficients import LARGEST
-from wasn.methods.codecs.mdct.frames import CODES, CODES_PER_OCTAVE, UNIT_CODE, Grid
+from wasn.methods.codecs.mdct.frames import CODES, CODES_PER_OCTAVE, UNIT_CODE, Grid, code_of
 
 MEMORY_S = 8  # of the sound by which the usual cost of a step is judged
-SPENDING_S = 3  # over which saved bytes are spent
+SPENDING_S = 2  # over which saved bytes are spent
 RESERVE_S = 0.5  # of bytes, that are kept for a loud frame
-HEADROOM_CODES = int(CODES_PER_OCTAVE * np.log2(LARGEST))
+LEAST_SHARE = 0.25  # of the usual rate, however much has been overspent
 # The bytes that a coefficient costs, by how many codes it lies above the step.
-BYTES = np.log2(1 + (1.9 * 2 ** (np.arange(1 - CODES, CODES) / CODES_PER_OCTAVE)) ** 3) / 24
+BYTES = np.log2(1 + (4.5 * 2 ** (np.arange(1 - CODES, CODES) / CODES_PER_OCTAVE)) ** 3) / 19
 
 
 def costs(values: Array) -> Array:
@@ -26,30 +26,30 @@ def finest(costs: Array, size: float) -> int:
     return min(int(np.searchsorted(-costs, -size)), CODES - 1)
 
 
+def affordable(bytes_per_s: float, credit: float, waiting_s: float) -> float:
+    """The rate to aim at, with `credit` bytes earned and not spent, and so much sound not yet coded."""
+    saved = credit - bytes_per_s * (waiting_s + RESERVE_S)
+    return max(bytes_per_s + saved / (SPENDING_S + waiting_s), LEAST_SHARE * bytes_per_s)
+
+
 class RateControl:
     def __init__(self) -> None:
         self._costs, self._seconds = np.zeros(CODES), 0.0  # of the recent frames
         self._bias = 1.0  # real bytes over predicted ones
 
-    def coded(self, grid: Grid, values: Array, bytes_per_s: float, credit: float, most: float = np.inf) -> bytes:
-        """A frame of at most `credit` bytes, which are what has been earned and not spent, and at most `most`."""
+    def coded(self, grid: Grid, values: Array, bytes_per_s: float, most: float) -> bytes:
+        """A frame of at most so many bytes, at the step at which recent sound would have had this rate."""
         seconds, own = grid.samples / grid.rate, costs(values)
         fade = np.exp(-seconds / MEMORY_S)
         self._costs, self._seconds = fade * self._costs + own, fade * self._seconds + seconds
-        saved = credit - bytes_per_s * (seconds + RESERVE_S)
-        code = finest(self._bias * self._costs / self._seconds, bytes_per_s + saved / SPENDING_S)
-        return self.fitted(grid, values, own, min(credit, most), code)
-
-    def fitted(self, grid: Grid, values: Array, own: Array, size: float, code: int = 0) -> bytes:
-        """The frame at this code, or at the first after it that fits the size."""
-        peak = float(np.abs(values).max()) + 1e-20
-        code = max(code, min(int(UNIT_CODE + 1 + CODES_PER_OCTAVE * np.log2(peak)) - HEADROOM_CODES, CODES - 1))
-        while size > 0 and code < CODES:
-            code = max(code, finest(self._bias * own, size))
+        code = finest(self._bias * self._costs / self._seconds, bytes_per_s)
+        code = max(code, code_of(float(np.abs(values).max()) / LARGEST))
+        while most >= 1 and code < CODES:
+            code = max(code, finest(self._bias * own, most))
             data = grid.coded(values, code)
-            if data:
+            if len(data) > 1:
                 self._bias = float(np.clip(len(data) / own[code], 0.5, 4))
-            if len(data) <= size:
+            if len(data) <= most:
                 return data
             code += 1
         return b""

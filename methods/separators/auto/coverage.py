@@ -12,13 +12,37 @@ FADE_CELLS = 5
 LEAST_TO_FIT_S = 4
 LEAST_TO_IMITATE_S = 1
 LESSON_S = 8
+GUIDE_SNR, GUIDE_PRESENCE = (
+    3.5,
+    0.8,
+)  # a coded channel's power over that of its noise below 8 kHz; and its share of time
 
 
-def presence(signal: Array, rate: int) -> Array:
-    """(cells, channels): false where a node was away or a microphone was dead."""
+def cell_centres(samples: int, rate: int) -> Array:
+    size = round(CELL_S * rate)
+    return np.minimum(np.arange(0, samples, size) + size // 2, samples - 1)
+
+
+def presence(signal: Array, noise: Array, rate: int) -> Array:
+    """(cells, channels): false where a node was away or a microphone was dead. A lossy one may be there and zero."""
     size = round(CELL_S * rate)
     cells = excerpt(signal, 0, -(-len(signal) // size) * size).T.reshape(signal.shape[1], -1, size)
-    return (np.ascontiguousarray(cells) != cells[..., :1]).any(axis=-1).T
+    varies = (np.ascontiguousarray(cells) != cells[..., :1]).any(axis=-1).T
+    return np.where(noise == 0, varies, np.isfinite(noise) & varies.any(axis=0))
+
+
+def guiding(present: Array, powers: Array, noise: Array, rate: int) -> Array:
+    """`present`, less the coarse or seldom sent channels wherever two better ones are there.
+
+    Coding turns weak points into zeros, which a mixture model would take for one more talker.
+    """
+    shares = present.mean(axis=0) / max(present.any(axis=1).mean(), 1e-9)
+    usual = np.array(
+        [np.median(own[there]) if there.any() else 0 for own, there in zip(noise.T, present.T, strict=True)]
+    )
+    is_fine = (powers >= GUIDE_SNR * usual * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
+    is_good = is_fine | ~noise.any(axis=0)
+    return present & (is_good | (present[:, is_good].sum(axis=1, keepdims=True) < 2))
 
 
 def samples_of(cells: Array, rate: int, length: int) -> Array:
@@ -33,6 +57,14 @@ def best_array(present: Array, wanted: Array, *, most: int, time_weight: float) 
     return np.flatnonzero(common[(covered**time_weight * np.minimum(common.sum(axis=1), most)).argmax()])
 
 
+def _coded(signal: Array, noise: Array, guides: Array, rate: int) -> filters.Coded | None:
+    lossy = np.flatnonzero(((noise > 0) & np.isfinite(noise)).any(axis=0))
+    if not len(lossy):
+        return None
+    others = np.setdiff1d(lossy, guides)
+    return filters.Coded(signal[:, others], cell_centres(len(signal), rate), noise[:, np.r_[guides, others]])
+
+
 class BlockSeparator:
     """`known` gives the census's number for each channel, or -1; `targets` the channel for each talker."""
 
@@ -40,8 +72,11 @@ class BlockSeparator:
         self._rate, self._census, self._known, self._targets = rate, census, known, targets
         self._all_speak = all_speak
 
-    def __call__(self, signal: Array) -> Array:
-        rate, present = self._rate, presence(signal, self._rate)
+    def __call__(self, signal: Array, noise: Array) -> Array:
+        """`noise` is what coding added in each cell. Channels past the known ones are coded, and only ever helpers."""
+        rate, own = self._rate, slice(len(self._known))
+        present = presence(signal[:, own], noise[:, own], rate)
+        present = guiding(present, (signal[:, own] ** 2).mean(axis=0), noise[:, own], rate)
         talkers = np.zeros((len(signal), len(self._targets)), np.float32)
         weight = np.zeros((len(signal), 1), np.float32)
         done = np.zeros(len(present), bool)
@@ -49,7 +84,7 @@ class BlockSeparator:
         while (wanted := present.any(axis=1) & ~done).any():
             # The targets' own stretch goes first, as the example of how each talker should sound.
             first = not done.any() and targets_present.sum() * CELL_S > LEAST_TO_FIT_S
-            channels = best_array(present, targets_present if first else wanted, most=signal.shape[1], time_weight=0.7)
+            channels = best_array(present, targets_present if first else wanted, most=present.shape[1], time_weight=0.7)
             region = np.all(present[:, channels], axis=1)
             new_s, done_s = ((region & cells).sum() * CELL_S for cells in (wanted, done))
             imitating = new_s < LEAST_TO_FIT_S and done_s > LEAST_TO_IMITATE_S
@@ -63,7 +98,8 @@ class BlockSeparator:
             if imitating:
                 estimate = filters.imitate(part, rate, taught, examples)
             else:
-                estimate = self._fit(part, channels, region.sum() * CELL_S, taught, examples)
+                coded = _coded(signal[crop] * inside, noise[cells[0] : cells[1] + 1], channels, rate)
+                estimate = self._fit(part, channels, region.sum() * CELL_S, taught, examples, coded)
             share = self._faded(region, len(signal))[crop] * inside * (1 - weight[crop])
             talkers[crop] += share * estimate
             weight[crop] += share
@@ -85,13 +121,22 @@ class BlockSeparator:
             return local.activity(signal, np.arange(len(channels)))
         return self._census.activity(signal[:, known], self._known[channels[known]])
 
-    def _fit(self, signal: Array, channels: Array, seconds: float, taught: Array, examples: Array) -> Array:
+    def _fit(
+        self,
+        signal: Array,
+        channels: Array,
+        seconds: float,
+        taught: Array,
+        examples: Array,
+        coded: filters.Coded | None,
+    ) -> Array:
         activity, out = self._activity(signal, channels), np.zeros_like(examples)
         speaking = np.arange(len(self._targets)) if self._all_speak or len(channels) < 2 else activity.heard()
         if not len(speaking):
             speaking = activity.shares[:-1].sum(axis=1).argmax(keepdims=True)
         matches = self._targets[speaking, None] == channels  # a missing target falls to the first channel
-        out[:, speaking] = filters.extract(signal, self._rate, seconds, activity.of(speaking), matches.argmax(axis=1))
+        targets = matches.argmax(axis=1)
+        out[:, speaking] = filters.extract(signal, self._rate, seconds, activity.of(speaking), targets, coded)
         elsewhere = speaking[~matches.any(axis=1)]
         if len(elsewhere) and taught.sum() > LEAST_TO_IMITATE_S * self._rate:
             out[:, elsewhere] = filters.recoloured(out[:, elsewhere], self._rate, taught, examples[:, elsewhere])

@@ -1,10 +1,12 @@
 """From who speaks when to the talkers' signals, on one fixed set of microphones.
 
 A mixture model and a Wiener filter give a first estimate, whatever the number of microphones. With enough of
-them, long beamformers then refine it in the bands where one direction per talker explains the sound.
+them, long beamformers then refine it in the bands where one direction per talker explains the sound. With too
+few, or with coarsely coded ones, a local Gaussian model does.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import soxr
@@ -14,7 +16,8 @@ from wasn.dsp.angular_mixture import AngularMixture, refine
 from wasn.dsp.correlation import fft_size
 from wasn.dsp.framing import spans
 from wasn.dsp.hermitian import loaded, outer_products, weighted_sums
-from wasn.dsp.stft import istft, power, stft
+from wasn.dsp.stft import frame_starts, istft, power, smoothed, stft
+from wasn.methods.separators.auto import gaussian
 from wasn.methods.separators.auto.census import Activity
 
 BAND_HZ = 1000  # bins are processed in bands this wide, which bounds the memory
@@ -24,6 +27,18 @@ TRIAL_RATE = 4000
 HISS_FROM_HZ = 2500
 SMOOTHING_HZ = 40
 POOR_FIT = 0.06  # the unexplained share of the energy at which both estimates count equally
+GAUSSIAN_FRAME_S, LEAST_GAUSSIAN_FRAMES = 0.64, 25
+GAUSSIAN_ITERATIONS = ((4000, 6), (8000, 2))  # below so many Hz
+HANN_POWER = 3 / 8
+QUIET_SHARE, STEADY_SHARE = 0.03, 0.3  # of frames; and of their power, the part that is taken for steady noise
+
+
+class Coded(NamedTuple):
+    """What a lossy codec adds to a fit."""
+
+    others: Array  # (samples, channels) that are too coarse or too seldom there to guide the first estimate
+    centres: Array  # in samples
+    noise: Array  # (centres, channels), of the guides and then those others
 
 
 def _frame(seconds: float, rate: int) -> tuple[int, int]:
@@ -34,12 +49,6 @@ def _frame(seconds: float, rate: int) -> tuple[int, int]:
 def _bands(size: int, rate: int) -> Iterator[slice]:
     bins = size // 2 + 1
     return (slice(*span) for span in spans(0, bins, -(-bins // max(1, rate // 2 // BAND_HZ))))
-
-
-def _smoothed(values: Array, width: int) -> Array:
-    """A moving mean along frequency."""
-    total = np.cumsum(np.concatenate([values[width:0:-1], values, values[: -width - 1 : -1]]), axis=0, dtype=float)
-    return np.maximum(total[2 * width :] - total[: -2 * width], 0).astype(np.float32) / (2 * width)
 
 
 def _least_squares(inputs: Array, outputs: Array) -> Array:
@@ -77,7 +86,7 @@ def _beamform(spectra: Array, talkers: Array, targets: Array, width: int, iterat
     outer, each = outer_products(spectra), np.arange(len(targets))
     for _ in range(iterations):
         variance = power(talkers)
-        variance = _smoothed(variance / (variance.mean(axis=1, keepdims=True) + 1e-20), width) + 1e-4
+        variance = smoothed(variance / (variance.mean(axis=1, keepdims=True) + 1e-20), width) + 1e-4
         steering = _least_squares(talkers, spectra)
         filters = np.linalg.solve(loaded(weighted_sums(outer, 1 / variance.mT), 2e-6), steering[..., None])[..., 0]
         gains = steering[:, each, targets] / (np.abs((filters.conj() * steering).sum(axis=-1)) + 1e-30)
@@ -126,23 +135,62 @@ def _denoised(signal: Array, rate: int, targets: Array) -> Array:
     return istft(spectra @ _least_squares(spectra, speech), hop, len(signal))
 
 
-def extract(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array) -> Array:
-    """Each talker as its target channel hears it: (samples, talkers). `seconds` of the signal hold sound."""
-    if len(targets) == 1:
-        return _denoised(signal, rate, targets)
-    first = _masked(signal, rate, seconds, activity, targets)
-    if signal.shape[1] < len(targets):
-        return first
-    size, hop = _frame(_beam_frame_s(signal, first, rate, seconds, targets), rate)
+def _steady_noise(signal: Array, rate: int, size: int) -> Array:
+    """Its power in the bins of a frame of this size, from the quietest short frames: (channels, bins, 1)."""
+    short = _frame(0.064, rate)[0]
+    powers = smoothed(power(stft(signal, short, short)), 4)
+    floors = np.quantile(powers[:, powers[1].any(axis=-1)], QUIET_SHARE, axis=1)
+    return STEADY_SHARE * floors.T[:, np.arange(size // 2 + 1) * short // size, None]
+
+
+def _gaussian(signal: Array, first: Array, rate: int, seconds: float, targets: Array, coded: Coded | None) -> Array:
+    size, hop = _frame(min(GAUSSIAN_FRAME_S, seconds / LEAST_GAUSSIAN_FRAMES), rate)
+    signal = np.hstack([signal, coded.others]) if coded else signal
+    spectra, talkers = (np.moveaxis(stft(each, size, hop), -1, 0) for each in (signal, first))
+    noise = np.zeros((signal.shape[1], 1, spectra.shape[-1]), np.float32)
+    if coded:
+        centres = frame_starts(len(signal), size, hop) + size * np.array([[0.3], [0.5], [0.7]])
+        cells = np.searchsorted(coded.centres, centres).clip(max=len(coded.centres) - 1)
+        noise[:, 0] = HANN_POWER * coded.noise[cells].mean(axis=0).T
+    steady = _steady_noise(signal, rate, size)
+    for band in _bands(size, rate):
+        if iterations := next((count for hz, count in GAUSSIAN_ITERATIONS if band.stop - 4 <= hz * size / rate), 0):
+            parts = spectra[:, band], noise + steady[:, band], talkers[:, band]
+            means, steering = gaussian.refined(*parts, size / rate, iterations)
+            talkers[:, band] = means * steering[:, np.arange(len(targets)), targets].T[..., None]
+    return istft(np.moveaxis(talkers, 0, -1), hop, len(signal))
+
+
+def _beamformed(signal: Array, first: Array, rate: int, seconds: float, targets: Array, *, is_good: bool) -> Array:
+    """A first estimate that `is_good` needs only what the longest beamformers add, and keeps half of the say."""
+    frame_s = min(BEAM_FRAMES_S[-1], seconds / 14) if is_good else _beam_frame_s(signal, first, rate, seconds, targets)
+    size, hop = _frame(frame_s, rate)
+    say, iterations = (0.5, BEAM_ITERATIONS // 2) if is_good else (1, BEAM_ITERATIONS)
     spectra, talkers = stft(signal, size, hop), stft(first, size, hop)
     for band in _bands(size, rate):
         width = int(np.clip(SMOOTHING_HZ * size / rate / 2, 1, band.stop - band.start - 1))
-        beams, misfit = _beamform(spectra[band], talkers[band], targets, width, BEAM_ITERATIONS)
+        beams, misfit = _beamform(spectra[band], talkers[band], targets, width, iterations)
         if signal.shape[1] == len(targets):
             misfit = np.full_like(misfit, POOR_FIT * np.sqrt(10 / seconds))
-        trust = 1 / (1 + (_smoothed(misfit, width) / POOR_FIT) ** 2)
+        trust = say / (1 + (smoothed(misfit, width) / (say * POOR_FIT)) ** 2)
         talkers[band] += trust[:, None, None] * (beams - talkers[band])
-    return _with_remainder(signal, istft(talkers, hop, len(signal)), rate, targets)
+    return istft(talkers, hop, len(signal))
+
+
+def extract(
+    signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, coded: Coded | None = None
+) -> Array:
+    """Each talker as its target channel hears it: (samples, talkers). `seconds` of the signal hold sound."""
+    if len(targets) == 1:
+        return _denoised(signal, rate, targets)
+    talkers, spare = _masked(signal, rate, seconds, activity, targets), signal.shape[1] - len(targets)
+    if signal.shape[1] == 1:
+        return talkers
+    if is_refined := bool(coded) or spare < 0:
+        talkers = _gaussian(signal, talkers, rate, seconds, targets, coded)
+    if spare >= is_refined:
+        talkers = _beamformed(signal, talkers, rate, seconds, targets, is_good=is_refined)
+    return _with_remainder(signal, talkers, rate, targets)
 
 
 def imitate(signal: Array, rate: int, taught: Array, talkers: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.methods.separators.auto.census import Census, take_census
-from wasn.methods.separators.auto.coverage import best_array, presence, samples_of
+from wasn.methods.separators.auto.coverage import best_array, cell_centres, guiding, presence, samples_of
 from wasn.methods.timeline import Timeline
 
 MOST_CHANNELS = 8
@@ -18,13 +18,17 @@ class Survey:
         self._timeline, rate, length = timeline, timeline.rate, timeline.samples
         starts = np.linspace(0, length - rate, SURVEY_S).astype(int)
         self._spans = [(0, length)] if length <= SURVEY_S * rate else [(start, start + rate) for start in starts]
+        surveyed = np.concatenate([np.arange(*span) for span in self._spans])
+        noise = timeline.noise(surveyed[cell_centres(len(surveyed), rate)])
         present, levels = [], []
         for node in range(len(timeline.nodes)):
             sound = self.read(np.flatnonzero(timeline.owners == node))
-            present.append(presence(sound, rate))
+            present.append(presence(sound, noise[:, timeline.owners == node], rate))
             levels.append(np.ascontiguousarray(sound.T).std(axis=1))
         self.present, self.levels = np.concatenate(present, axis=1), np.concatenate(levels) + 1e-12
         self.present[:, self.levels < 0.01 * np.array([level.max() for level in levels])[timeline.owners]] = False
+        self.lossy = np.flatnonzero(noise.any(axis=0) & self.present.any(axis=0))
+        self.present = guiding(self.present, self.levels**2, noise, rate)
 
     def read(self, channels: Array) -> Array:
         return np.concatenate([self._timeline.read(start, stop, channels) for start, stop in self._spans])

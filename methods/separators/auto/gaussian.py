@@ -1,0 +1,104 @@
+"""Refines the talkers under a local Gaussian model, which knows how noisy each microphone is at each point.
+
+Each talker has one steering vector in a bin, and a variance at each point (Ozerov and Févotte 2010). The Wiener
+filter then differs from point to point: it leans on the clean microphones wherever few enough talkers are loud.
+Spectra are (channels or talkers, bins, frames), and steering vectors (bins, talkers, channels).
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from wasn.dsp import Array
+from wasn.dsp.hermitian import loaded
+from wasn.dsp.stft import power, smoothed
+
+MISFIT, HISS = 0.003, 0.001  # what one direction per talker cannot explain, of the power at a point and in its bin
+LEAST_VARIANCE = 1e-3  # of a talker's mean in its bin
+DAMPING, LONGEST_STEP, COUPLING = 10, 0.3, 0.9
+SMOOTHING_HZ = 40
+
+
+def refined(mixture: Array, noise: Array, talkers: Array, frame_s: float, iterations: int) -> tuple[Array, Array]:
+    """The talkers and their steering vectors, from a first estimate. Frames overlap by three quarters.
+
+    `noise` is the power of what is known to be no talker, and infinite where a channel is missing.
+    """
+    heard = np.maximum(np.isfinite(noise).sum(axis=0, dtype=np.float32), 1)
+    level = smoothed(power(mixture).sum(axis=0) / heard, 2)
+    usual = smoothed(level.mean(axis=-1, keepdims=True), min(20, len(level) - 1)) + 1e-12
+    scale = 1 / np.sqrt(usual)  # so that single precision is enough
+    mixture, precision = mixture * scale, 1 / ((noise + MISFIT * level) / usual + HISS)
+    width = int(np.clip(SMOOTHING_HZ * frame_s / 2, 1, len(level) - 1))
+
+    # Every other frame is enough to learn from.
+    some = np.ascontiguousarray(mixture[..., ::2]), np.ascontiguousarray(precision[..., ::2])
+    means = talkers[..., ::2] * scale
+    steering, prior = _regression(*some, means, np.zeros(1)), _variances(power(means), width)
+    for iteration in range(iterations):
+        means, covariances = _posterior(*some, steering, prior)
+        prior = _variances(power(means) + _diagonal(covariances), width)
+        if iteration < iterations - 1:
+            steering = _regression(*some, means, covariances)
+            steering += _scoring_step(means, covariances, prior).mT @ steering
+    frames = np.arange(mixture.shape[-1])
+    prior = (prior[..., frames // 2] + prior.take((frames + 1) // 2, axis=-1, mode="clip")) / 2
+    means, covariances = _posterior(mixture, precision, steering, prior)
+    prior = _variances(power(means) + _diagonal(covariances), width)
+    return _posterior(mixture, precision, steering, prior)[0] / scale, steering
+
+
+def _variances(powers: Array, width: int) -> Array:
+    """Neighbouring bins rise and fall together, each about its own mean."""
+    mean = powers.mean(axis=-1, keepdims=True) + LEAST_VARIANCE
+    return (smoothed(powers / mean, width, axis=1) + LEAST_VARIANCE) * mean
+
+
+def _diagonal(covariances: Array) -> Array:
+    return np.einsum("kkft->kft", covariances).real
+
+
+def _posterior(mixture: Array, precision: Array, steering: Array, prior: Array) -> tuple[Array, Array]:
+    """The talkers' means, and their covariances (talkers, talkers, bins, frames)."""
+    (bins, count, channels), frames = steering.shape, mixture.shape[-1]
+    pairs = (steering.conj()[:, :, None] * steering[:, None]).reshape(bins, -1, channels)
+    matrix = np.empty((count * count, bins, frames), np.complex64)
+    np.matmul(pairs, precision.swapaxes(0, 1).astype(np.complex64), out=matrix.swapaxes(0, 1))
+    matrix = matrix.reshape(count, count, bins, frames)
+    for k in range(count):  # Gauss-Jordan on all points at once, many times faster than a call for each
+        pivot = 1 / (np.maximum(matrix[k, k].real, 0) + 1 / prior[k])
+        row, column = matrix[k] * pivot, matrix[:, k].copy()
+        for j in range(count):
+            if j != k:
+                matrix[j] -= column[j] * row
+        matrix[k], matrix[:, k], matrix[k, k] = row, column * -pivot, pivot
+    heard = (steering.conj() @ (mixture * precision).swapaxes(0, 1)).swapaxes(0, 1)
+    return reduce(np.add, (matrix[:, k] * heard[k] for k in range(count))), matrix
+
+
+def _regression(mixture: Array, precision: Array, means: Array, covariances: Array) -> Array:
+    """EM's update of the steering vectors, for each channel by its own precision."""
+    count, bins, frames = means.shape
+    moments = means.conj()[:, None] * means
+    moments += covariances.conj()
+    weights = precision.swapaxes(0, 1).astype(np.complex64)
+    normal = (weights @ moments.reshape(-1, bins, frames).transpose(1, 2, 0)).reshape(bins, -1, count, count)
+    right = (mixture * precision).swapaxes(0, 1) @ means.conj().transpose(1, 2, 0)
+    return np.linalg.solve(loaded(normal, 1e-5), right[..., None])[..., 0].mT
+
+
+def _scoring_step(means: Array, covariances: Array, prior: Array) -> Array:
+    """How much of each talker's steering vector to add to each other's: (bins, talkers, talkers).
+
+    EM hardly moves where there is little noise. This is Fisher scoring on each pair of talkers (Pham 2001).
+    """
+    by_bin = 1, 0, 2
+    gradient = (means / prior).transpose(by_bin) @ means.conj().transpose(1, 2, 0)
+    gradient += np.moveaxis(np.vecdot(1 / prior[:, None], covariances), -1, 0)
+    seen, mean = np.clip(1 - _diagonal(covariances) / prior, 0, 1), prior.mean(axis=-1).T
+    ratios = mean[:, None] / mean[:, :, None]
+    own = (seen / prior).transpose(by_bin) @ (seen * prior).transpose(1, 2, 0) + DAMPING * ratios
+    shared = COUPLING * seen.transpose(by_bin) @ seen.transpose(1, 2, 0)
+    step = (own.mT * gradient - shared * gradient.conj().mT) / (own * own.mT - shared**2)
+    step *= 1 - np.eye(len(means), dtype=np.float32)
+    return step / np.maximum(1, np.abs(step) * np.sqrt(ratios) / LONGEST_STEP)

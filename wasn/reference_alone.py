@@ -1,0 +1,61 @@
+"""What the reference gets with no network: `auto` on its own microphones, with no faults and no bits."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import Any
+
+from wasn.drivers import OnEvent, drive
+from wasn.drivers.plan import Plan
+from wasn.fusion_center.job import Job
+from wasn.protocol.errors import BadInput
+from wasn.scenarios.scoring import Output, score_separation, summed_up
+from wasn.staging import Stage, read_wav
+
+Scores = dict[str, Any]
+
+_known: dict[tuple[str, str, int | None, bool], Scores] = {}  # a sweep runs many methods on each scene
+
+
+def reference_alone(stage: Stage, plan: Plan, *, stoi: bool = True, on_event: OnEvent = lambda _: None) -> Scores:
+    """Its part of a run's scores, which is empty if the run separates nothing."""
+    if stage.job.task != "separate":
+        return {}
+    with plan.sources[0].open("rb") as sound:
+        digest = hashlib.file_digest(sound, "sha256").hexdigest()
+    if (key := (digest, repr(stage.scene.clocks[0].knots), stage.job.talkers, stoi)) not in _known:
+        _known[key] = _scores(stage, plan.sources[0], stoi, on_event)
+    return {"reference_alone": _known[key]}
+
+
+def _scores(stage: Stage, sound: Path, stoi: bool, on_event: OnEvent) -> Scores:
+    scene, clock, outputs = stage.scene, stage.scene.clocks[0], list[Output]()
+    job = Job("separate", stage.job.nodes[:1], codec="pcm16", talkers=stage.job.talkers).resolved({})
+    with TemporaryDirectory(prefix="wasn-") as folder:
+        if scene.scenario.microphones[0] > 1:
+            with suppress(BadInput):  # there is nothing to separate, so it is left with the mixture
+                report = drive("memory", Plan(job, [sound], [clock], {}), Path(folder), on_event)
+                outputs = [Output(partial(read_wav, Path(folder, each["file"]), 0), 0) for each in report["talkers"]]
+        talkers = score_separation(scene, outputs, {0: clock.inverse()}, float(clock.node_s[-1]), stoi=stoi)
+    return summed_up(scene, talkers, len(outputs))
+
+
+@contextmanager
+def meanwhile(stage: Stage, plan: Plan) -> Iterator[Callable[[], Scores]]:
+    """Works it out in a thread, while this process only waits for the network's. Leaving the block stops it."""
+
+    def unless_left(_: object) -> None:
+        if left.is_set():
+            raise CancelledError
+
+    left = Event()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(reference_alone, stage, plan, on_event=unless_left).result
+        finally:
+            left.set()
