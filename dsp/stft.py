@@ -10,6 +10,8 @@ import numpy as np
 from wasn.dsp import Array
 from wasn.dsp.framing import excerpt
 
+HANN_POWER = 3 / 8  # of white noise of unit power, in each bin
+
 
 @cache
 def hann(size: int) -> Array:

@@ -140,7 +140,7 @@ def run(
             from wasn.export import export as export_scene
 
             export_scene(stage, plan, folder / "recordings")
-        driver = arguments.driver or "processes"
+        driver: Driver = arguments.driver or "processes"
         is_waiting = driver == "processes" and job.pace == "fast"  # otherwise a thread would disturb the measurements
         with meanwhile(stage, plan) if is_waiting else nullcontext(partial(reference_alone, stage, plan)) as alone:
             report = drive(driver, plan, folder, arguments.on_event)

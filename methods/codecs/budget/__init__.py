@@ -4,7 +4,15 @@ import math
 from dataclasses import dataclass, replace
 
 from wasn.methods.codecs.budget.allocation import Allocation
-from wasn.methods.codecs.budget.orders import FIXED_BYTES, IDLE_BYTES_PER_S, SENDING_BYTES_PER_S, STEADY_SHARE, Order
+from wasn.methods.codecs.budget.orders import (
+    ALL_BANDS,
+    FIXED_BYTES,
+    IDLE_BYTES_PER_S,
+    SENDING_BYTES_PER_S,
+    STEADY_SHARE,
+    VOICE_BANDS,
+    Order,
+)
 from wasn.methods.codecs.budget.sender import Sender
 from wasn.methods.codecs.mdct import Mdct
 from wasn.protocol.limits import MAX_NODES
@@ -42,6 +50,10 @@ class Budget(Mdct):
         microphones = min(max(int(audio_kbps / max(senders, 1) / MICROPHONE_KBPS), 1), self.microphones)
         return replace(self, senders=senders, microphones=microphones, talkers_only=True)
 
+    @property
+    def bands(self) -> int:
+        return VOICE_BANDS if self.talkers_only else ALL_BANDS
+
     def seats(self, nodes: int) -> int:
         return min(self.senders or nodes, nodes - 1)
 
@@ -55,7 +67,7 @@ class Budget(Mdct):
             return Order()
         peak = 125 * self.radio_kbps / seats or math.inf
         bytes_per_s = min(self._audio_bytes_per_s(device.nodes, seats) / seats, STEADY_SHARE * peak)
-        return Order(0, -FIXED_BYTES * (device.nodes - 1) / seats, max(bytes_per_s, 0), peak)
+        return Order(0, -FIXED_BYTES * (device.nodes - 1) / seats, max(bytes_per_s, 0), peak, self.bands)
 
     def node_half(self, device: Device) -> NodeHalf:
         return Sender(self, device)

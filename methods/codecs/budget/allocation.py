@@ -37,7 +37,7 @@ class Allocation(CenterHalf):
         self._uninformed: set[int] = set()  # senders that have had no order yet
 
     def join(self, device: Device) -> list[Message]:
-        self._choice = self._choice or Choice(self._budget.seats(device.nodes), device.nodes)
+        self._choice = self._choice or Choice(self._budget.seats(device.nodes), device.nodes, self._budget.bands)
         self._orders[device.number] = self._budget.first_order(device)
         self._spent_before[device.number] = self._spent.get(device.number, 0)
         self._uninformed.add(device.number)

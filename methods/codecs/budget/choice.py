@@ -13,7 +13,7 @@ from wasn.dsp.correlation import overlap_sums
 from wasn.dsp.framing import log_energy
 from wasn.dsp.stft import power, spectra_at
 from wasn.methods.aligners.base import Pair, Tracker, place
-from wasn.methods.codecs.budget.orders import ALL_BANDS, BAND_EDGES_HZ, MEMORY_S
+from wasn.methods.codecs.budget.orders import BAND_EDGES_HZ, MEMORY_S, VOICE_BANDS
 from wasn.methods.take import Take
 from wasn.protocol.method import Status, feature_rate
 
@@ -40,9 +40,9 @@ class Hearing:
 
 
 class Choice:
-    def __init__(self, seats: int, nodes: int) -> None:
+    def __init__(self, seats: int, nodes: int, bands: int) -> None:
         self._seats, self._has_choice = seats, seats < nodes - 1
-        self.bands = ALL_BANDS
+        self.bands = bands
         self._since_s: dict[int, int] = {}  # for each sender, from when on
         self._guest: int | None = None
         self._guest_s = 0.0  # when it was last near
@@ -50,15 +50,21 @@ class Choice:
         self._floors_db: dict[int, float] = {}
         self._proven: dict[int, bool] = {}
         self._lively = 0
+        self._heard_s: dict[int, float] = {}
+        self._back_s = float(MEMORY_S)
 
     def senders(self, reference: Status | None, nodes: dict[int, Status], *, listens: bool) -> dict[int, int] | None:
-        """Of these nodes, and for each the second of its sound from which on. None while it is too early to say."""
+        """Of these live nodes, and for each the second of its sound from which on. None while it is too early to say."""
         now_s = max((node.seconds + node.quiet_s for node in [*nodes.values(), *filter(None, [reference])]), default=0)
         is_early = now_s < LATEST_START_S and (
             len(nodes) <= self._seats or any(node.seconds < LEAST_HEARD_S for node in nodes.values())
         )
         if self._has_choice and self._chosen_s is None and is_early:
             return None
+        # A seat is filled from when it was last heard, as far as the new node's memory reaches.
+        self._heard_s |= {number: now_s - node.quiet_s for number, node in nodes.items()}
+        left_s = [self._heard_s[number] for number in self._seated if number not in nodes]
+        self._back_s = min(now_s - min(left_s) + 1, MEMORY_S) if left_s else MEMORY_S
         self._since_s = {number: since_s for number, since_s in self._since_s.items() if number in nodes}
         is_seat_free = len(self._seated) < min(self._seats, len(nodes))
         if is_seat_free or not 0 <= now_s - (self._chosen_s or 0) < EVERY_S:
@@ -78,7 +84,7 @@ class Choice:
             samples = (tape := sound.mono(rate)).read(0, len(tape))
             if sound.seconds >= LEAST_HEARD_S:
                 self._lively |= _lively_bands(samples, rate)
-                self.bands = self._lively or ALL_BANDS
+                self.bands = self._lively & VOICE_BANDS or VOICE_BANDS
             if len(nodes) > self._seats:
                 hearings = self._hearings(samples, rate, nodes)
                 self._unseat_strangers(sound, nodes, hearings)
@@ -86,7 +92,7 @@ class Choice:
             : self._seats - len(self._seated)
         ]:
             self._guest = None if number == self._guest else self._guest
-            self._call(number, nodes[number], MEMORY_S)
+            self._call(number, nodes[number], self._back_s)
         self._invite(hearings, nodes, now_s)
 
     def _call(self, number: int, node: Status, back_s: float) -> None:

@@ -5,7 +5,7 @@ import struct
 from dataclasses import astuple, dataclass
 
 BAND_EDGES_HZ = (0, 60, 120, 200, 300, 450, 700, 1000, 1500, 2200, 3200, 4500, 6000, 8000, 12000, 16000)
-ALL_BANDS = 0xFFFF
+ALL_BANDS, VOICE_BANDS = 0xFFFF, 0xFFFE
 MEMORY_S = 10  # of its latest sound, that a node can still send when it is called on
 STEADY_SHARE = 0.75  # of the peak rate; the rest is for loud moments and for catching up
 

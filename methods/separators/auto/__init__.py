@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wasn.dsp.stft import power
-from wasn.methods.separators.auto.coverage import BlockSeparator, cell_centres
+from wasn.methods.separators.auto.coverage import BlockSeparator, cell_centres, filled
 from wasn.methods.separators.auto.survey import MOST_CHANNELS, Survey
 from wasn.methods.separators.base import Goal, Separator, Talkers
 from wasn.methods.separators.blocks import BLOCK_S, Blocks, nearest
@@ -46,7 +46,7 @@ def _separate(timeline: Timeline, goal: Goal) -> Iterator[Talkers]:
     blocks = Blocks(timeline)
     for start, stop in blocks:
         noise = timeline.noise(start + cell_centres(stop - start, timeline.rate)) / survey.levels**2
-        signal, used = timeline.read(start, stop, channels), channels
+        signal, used = filled(timeline, start, stop, channels), channels
         if len(helpers := np.setdiff1d(survey.lossy[np.isfinite(noise[:, survey.lossy]).any(axis=0)], channels)):
             signal, used = np.hstack([signal, timeline.read(start, stop, helpers)]), np.r_[channels, helpers]
         talkers = separator(signal / survey.levels[used], noise[:, used]) * survey.levels[targets]

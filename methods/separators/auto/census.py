@@ -11,13 +11,14 @@ import numpy as np
 from wasn.dsp import Array
 from wasn.dsp.angular_mixture import AngularMixture, refine
 from wasn.dsp.hermitian import outer_products
-from wasn.dsp.stft import frame_starts, power, stft
+from wasn.dsp.stft import HANN_POWER, frame_starts, power, stft
 from wasn.protocol.limits import MAX_TALKERS
 
 BAND_HZ = (150, 3800)
 SEEDS = 8
 LOADING = 1e-2
 SAME_TALKER = (0.055, 0.25)  # the range of the likeness above which two classes are one talker
+SAME_TALKER_AT_A_PAIR = 0.33  # two microphones hear all talkers more alike
 SAME_TALKER_IF_TOLD = 0.17
 LEAST_SPEECH_S = 0.9
 
@@ -82,10 +83,11 @@ class Census:
         return Activity(centres, posteriors.mean(axis=0))
 
 
-def take_census(signal: Array, rate: int, talkers: int | None) -> Census:
+def take_census(signal: Array, rate: int, talkers: int | None, noise: float = 0.0) -> Census:
+    """`noise` is the power that coding has added. Points near it count little: their zeros look like a talker."""
     framing = Framing.choose(rate, len(signal))
     spectra, overlap = framing.spectra(signal), framing.size // framing.hop
-    loud, onsets = _salience(spectra, overlap // 2)
+    loud, onsets = _salience(spectra, overlap // 2, HANN_POWER * noise)
     outer = outer_products(_normalized(_whitened(_normalized(spectra), loud)))
     priors = _seed(outer, onsets, max(SEEDS, (talkers or 0) + 4), overlap + 1)
     posteriors = refine(outer, priors, 6, loading=LOADING, trust=onsets[:, None])
@@ -104,11 +106,12 @@ def _normalized(spectra: Array) -> Array:
     return spectra * (1 / np.sqrt(power(spectra).sum(axis=-1, keepdims=True) + 1e-20))
 
 
-def _salience(spectra: Array, step: int) -> tuple[Array, Array]:
+def _salience(spectra: Array, step: int, noise: float) -> tuple[Array, Array]:
     """How far each point stands out in its bin, and how far it is an onset as well: direct sound, not a tail."""
     energy = power(spectra).sum(axis=-1) + 1e-20
     loud = energy / (energy + 0.5 * energy.mean(axis=1, keepdims=True))
-    return loud, loud * energy / (energy + np.roll(energy, step, 1) + np.roll(energy, 2 * step, 1))
+    onsets = loud * energy / (energy + np.roll(energy, step, 1) + np.roll(energy, 2 * step, 1))
+    return loud, onsets * (energy / (energy + spectra.shape[-1] * noise))
 
 
 def _whitened(spectra: Array, weights: Array) -> Array:
@@ -158,7 +161,8 @@ def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None
     while posteriors.shape[1] > (talkers or 1):
         share, focus, likeness = _describe(outer, weights, posteriors)
         # A splinter of a talker is noisy, so a small class needs less likeness; two large ones may be neighbours.
-        needed = SAME_TALKER_IF_TOLD if talkers else np.clip(0.9 * np.minimum.outer(share, share), *SAME_TALKER)
+        needed = np.clip(0.9 * np.minimum.outer(share, share), *SAME_TALKER)
+        needed = SAME_TALKER_IF_TOLD if talkers else SAME_TALKER_AT_A_PAIR if outer.shape[1] == 4 else needed
         stays, goes = np.unravel_index((likeness / needed).argmax(), likeness.shape)
         if (likeness / needed)[stays, goes] > 1:
             posteriors[:, stays] += posteriors[:, goes]

@@ -6,12 +6,14 @@ from wasn.dsp import Array
 from wasn.dsp.framing import excerpt
 from wasn.methods.separators.auto import filters
 from wasn.methods.separators.auto.census import Activity, Census, take_census
+from wasn.methods.timeline import Timeline
 
 CELL_S = 0.016
 FADE_CELLS = 5
 LEAST_TO_FIT_S = 4
 LEAST_TO_IMITATE_S = 1
 LESSON_S = 8
+FILL = 0.1  # of the coding noise
 GUIDE_SNR, GUIDE_PRESENCE = (
     3.5,
     0.8,
@@ -23,24 +25,36 @@ def cell_centres(samples: int, rate: int) -> Array:
     return np.minimum(np.arange(0, samples, size) + size // 2, samples - 1)
 
 
-def presence(signal: Array, noise: Array, rate: int) -> Array:
-    """(cells, channels): false where a node was away or a microphone was dead. A lossy one may be there and zero."""
+def filled(timeline: Timeline, start: int, stop: int, channels: Array) -> Array:
+    """These channels, with a little hiss where they were coded. Exact zeros would look like a talker, or like no node."""
+    signal = timeline.read(start, stop, channels)
+    for column, node in enumerate(timeline.owners[channels]):
+        if timeline.nodes[node].is_lossy:
+            noise = timeline.nodes[node].noise(start + cell_centres(stop - start, timeline.rate))
+            sizes = samples_of(np.sqrt(FILL * np.nan_to_num(noise, posinf=0)), timeline.rate, stop - start)
+            signal[:, column] += sizes * np.random.default_rng([start, column]).standard_normal(stop - start)
+            signal[samples_of(np.isinf(noise), timeline.rate, stop - start), column] = 0
+    return signal
+
+
+def presence(signal: Array, rate: int) -> Array:
+    """(cells, channels): false where a node was away or a microphone was dead."""
     size = round(CELL_S * rate)
     cells = excerpt(signal, 0, -(-len(signal) // size) * size).T.reshape(signal.shape[1], -1, size)
-    varies = (np.ascontiguousarray(cells) != cells[..., :1]).any(axis=-1).T
-    return np.where(noise == 0, varies, np.isfinite(noise) & varies.any(axis=0))
+    return (np.ascontiguousarray(cells) != cells[..., :1]).any(axis=-1).T
+
+
+def usual_noise(present: Array, noise: Array) -> Array:
+    """Each channel's median, over the cells in which it is there."""
+    return np.array(
+        [np.median(own[there]) if there.any() else 0 for own, there in zip(noise.T, present.T, strict=True)]
+    )
 
 
 def guiding(present: Array, powers: Array, noise: Array, rate: int) -> Array:
-    """`present`, less the coarse or seldom sent channels wherever two better ones are there.
-
-    Coding turns weak points into zeros, which a mixture model would take for one more talker.
-    """
+    """`present`, less the coarse or seldom sent channels wherever two better ones are there."""
     shares = present.mean(axis=0) / max(present.any(axis=1).mean(), 1e-9)
-    usual = np.array(
-        [np.median(own[there]) if there.any() else 0 for own, there in zip(noise.T, present.T, strict=True)]
-    )
-    is_fine = (powers >= GUIDE_SNR * usual * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
+    is_fine = (powers >= GUIDE_SNR * usual_noise(present, noise) * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
     is_good = is_fine | ~noise.any(axis=0)
     return present & (is_good | (present[:, is_good].sum(axis=1, keepdims=True) < 2))
 
@@ -75,8 +89,12 @@ class BlockSeparator:
     def __call__(self, signal: Array, noise: Array) -> Array:
         """`noise` is what coding added in each cell. Channels past the known ones are coded, and only ever helpers."""
         rate, own = self._rate, slice(len(self._known))
-        present = presence(signal[:, own], noise[:, own], rate)
-        present = guiding(present, (signal[:, own] ** 2).mean(axis=0), noise[:, own], rate)
+        present = guiding(
+            presence(signal[:, own], rate) & np.isfinite(noise[:, own]),
+            (signal[:, own] ** 2).mean(axis=0),
+            noise[:, own],
+            rate,
+        )
         talkers = np.zeros((len(signal), len(self._targets)), np.float32)
         weight = np.zeros((len(signal), 1), np.float32)
         done = np.zeros(len(present), bool)

@@ -16,7 +16,7 @@ from wasn.dsp.angular_mixture import AngularMixture, refine
 from wasn.dsp.correlation import fft_size
 from wasn.dsp.framing import spans
 from wasn.dsp.hermitian import loaded, outer_products, weighted_sums
-from wasn.dsp.stft import frame_starts, istft, power, smoothed, stft
+from wasn.dsp.stft import HANN_POWER, frame_starts, istft, power, smoothed, stft
 from wasn.methods.separators.auto import gaussian
 from wasn.methods.separators.auto.census import Activity
 
@@ -28,9 +28,10 @@ HISS_FROM_HZ = 2500
 SMOOTHING_HZ = 40
 POOR_FIT = 0.06  # the unexplained share of the energy at which both estimates count equally
 GAUSSIAN_FRAME_S, LEAST_GAUSSIAN_FRAMES = 0.64, 25
-GAUSSIAN_ITERATIONS = ((4000, 6), (8000, 2))  # below so many Hz
-HANN_POWER = 3 / 8
-QUIET_SHARE, STEADY_SHARE = 0.03, 0.3  # of frames; and of their power, the part that is taken for steady noise
+GAUSSIAN_ITERATIONS = ((4000, 6), (8000, 4))  # below so many Hz
+CLEAR_SNR = 5  # in a band, for a coded channel to shape the masks there
+LOWEST_VOICE_HZ = 62  # below it there is only rumble, which few or coarse microphones give to the wrong talker
+QUIET_SHARE, STEADY_SHARE = 0.03, 0.1  # of frames; and of their power, the part that is taken for steady noise
 
 
 class Coded(NamedTuple):
@@ -67,15 +68,19 @@ def _mask_frame(seconds: float, channels: int, rate: int) -> tuple[int, int]:
     return _frame(min(seconds / (13 * max(channels, 3)), 0.512), rate)
 
 
-def _masked(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array) -> Array:
+def _masked(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array) -> Array:
+    """`noise` is the power that coding has added to each channel."""
     size, hop = _mask_frame(seconds, signal.shape[1], rate)
     spectra, priors = stft(signal, size, hop), activity.at(len(signal), size, hop)
-    iterations = 2 if signal.shape[1] > len(targets) and seconds > 10 else 8
     talkers, below = [], priors
     for band in _bands(size, rate):
+        clear = spectra[band]
+        if noise.any() and (keep := power(clear).mean(axis=(0, 1)) >= CLEAR_SNR * HANN_POWER * noise).sum() > 1:
+            clear = clear[..., keep]
+        iterations = 2 if clear.shape[-1] > len(targets) and seconds > 10 else 8
         # Up here a talker is loudest between its vowels, so each band starts from the one below it.
         start, anchor = (below, 0.1) if band.start > HISS_FROM_HZ * size / rate else (priors, 0.4)
-        posteriors = refine(outer_products(spectra[band]), start, iterations, loading=1e-3, anchor=anchor)
+        posteriors = refine(outer_products(clear), start, iterations, loading=1e-3, anchor=anchor)
         below = posteriors[len(posteriors) // 2 :].mean(axis=0)
         talkers.append(_wiener(spectra[band], posteriors, targets))
     return istft(np.concatenate(talkers), hop, len(signal))
@@ -110,7 +115,7 @@ def _beam_frame_s(signal: Array, first: Array, rate: int, seconds: float, target
     return min(candidates, key=misfit)
 
 
-def _with_remainder(signal: Array, talkers: Array, rate: int, targets: Array) -> Array:
+def _with_remainder(signal: Array, talkers: Array, rate: int, targets: Array, lowest_hz: float) -> Array:
     """Shares out what the beamformers left, mostly late reverberation, and mutes what they let through."""
     size, hop = _frame(0.128, rate)
     spectra = stft(talkers, size, hop)
@@ -121,7 +126,9 @@ def _with_remainder(signal: Array, talkers: Array, rate: int, targets: Array) ->
     remainder = (heard - explained)[..., np.unique(targets, return_inverse=True)[1]]
     everyone = np.ones((len(targets), 1), np.float32)
     kept = variance / (variance + 0.01 * (variance @ everyone - variance) + 1e-20)
-    return istft(kept * spectra + 0.6 * remainder * (lingering / (lingering @ everyone)), hop, len(signal))
+    spectra = kept * spectra + 0.6 * remainder * (lingering / (lingering @ everyone))
+    spectra[: round(lowest_hz * size / rate)] = 0
+    return istft(spectra, hop, len(signal))
 
 
 def _denoised(signal: Array, rate: int, targets: Array) -> Array:
@@ -183,14 +190,15 @@ def extract(
     """Each talker as its target channel hears it: (samples, talkers). `seconds` of the signal hold sound."""
     if len(targets) == 1:
         return _denoised(signal, rate, targets)
-    talkers, spare = _masked(signal, rate, seconds, activity, targets), signal.shape[1] - len(targets)
+    noise = np.median(coded.noise[:, : signal.shape[1]], axis=0) if coded else np.zeros(1)
+    talkers, spare = _masked(signal, rate, seconds, activity, targets, noise), signal.shape[1] - len(targets)
     if signal.shape[1] == 1:
         return talkers
     if is_refined := bool(coded) or spare < 0:
         talkers = _gaussian(signal, talkers, rate, seconds, targets, coded)
     if spare >= is_refined:
         talkers = _beamformed(signal, talkers, rate, seconds, targets, is_good=is_refined)
-    return _with_remainder(signal, talkers, rate, targets)
+    return _with_remainder(signal, talkers, rate, targets, LOWEST_VOICE_HZ * is_refined)
 
 
 def imitate(signal: Array, rate: int, taught: Array, talkers: Array) -> Array:

@@ -4,7 +4,15 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.methods.separators.auto.census import Census, take_census
-from wasn.methods.separators.auto.coverage import best_array, cell_centres, guiding, presence, samples_of
+from wasn.methods.separators.auto.coverage import (
+    best_array,
+    cell_centres,
+    filled,
+    guiding,
+    presence,
+    samples_of,
+    usual_noise,
+)
 from wasn.methods.timeline import Timeline
 
 MOST_CHANNELS = 8
@@ -23,15 +31,16 @@ class Survey:
         present, levels = [], []
         for node in range(len(timeline.nodes)):
             sound = self.read(np.flatnonzero(timeline.owners == node))
-            present.append(presence(sound, noise[:, timeline.owners == node], rate))
+            present.append(presence(sound, rate))
             levels.append(np.ascontiguousarray(sound.T).std(axis=1))
-        self.present, self.levels = np.concatenate(present, axis=1), np.concatenate(levels) + 1e-12
+        self.present, self.levels = np.concatenate(present, axis=1) & np.isfinite(noise), np.concatenate(levels) + 1e-12
         self.present[:, self.levels < 0.01 * np.array([level.max() for level in levels])[timeline.owners]] = False
         self.lossy = np.flatnonzero(noise.any(axis=0) & self.present.any(axis=0))
+        self._noise = usual_noise(self.present, noise) / self.levels**2
         self.present = guiding(self.present, self.levels**2, noise, rate)
 
     def read(self, channels: Array) -> Array:
-        return np.concatenate([self._timeline.read(start, stop, channels) for start, stop in self._spans])
+        return np.concatenate([filled(self._timeline, start, stop, channels) for start, stop in self._spans])
 
     def spread(self, channels: Array) -> Array:
         """Channels in order of use: every node's first microphone before any second one."""
@@ -44,7 +53,8 @@ class Survey:
         channels = np.sort(self.spread(channels)[:MOST_CHANNELS])
         signal = self.read(channels) / self.levels[channels]
         together = samples_of(np.all(self.present[:, channels], axis=1), self._timeline.rate, len(signal))
-        return take_census(signal[together], self._timeline.rate, talkers), channels, together
+        noise = float(self._noise[channels].max())
+        return take_census(signal[together], self._timeline.rate, talkers, noise), channels, together
 
     def first_live_channels(self) -> Array:
         live = np.flatnonzero(self.present.any(axis=0))
