@@ -54,7 +54,7 @@ class Choice:
         self._back_s = float(MEMORY_S)
 
     def senders(self, reference: Status | None, nodes: dict[int, Status], *, listens: bool) -> dict[int, int] | None:
-        """Of these live nodes, and for each the second of its sound from which on. None while it is too early to say."""
+        """Of these live nodes, each with the second of its sound from which on. None if it is too early to say."""
         now_s = max((node.seconds + node.quiet_s for node in [*nodes.values(), *filter(None, [reference])]), default=0)
         is_early = now_s < LATEST_START_S and (
             len(nodes) <= self._seats or any(node.seconds < LEAST_HEARD_S for node in nodes.values())

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from wasn.methods.codecs.budget import Budget
 
 CATCH_UP = 2  # frames sent for each one heard
+FAIR_SHARE = 0.5  # of the rate; frames wait until they can have that, as after the handshake
 LAST_BURST_S = 1.2  # of the peak rate, for all that is still waiting when the sound ends
 QUIET_S, QUIET_SWING = 3, 2  # a frame is silence if its energy stays this near the least of that time
 
@@ -42,8 +43,10 @@ class Sender(NodeHalf):
         messages = []
         while len(self._part) >= self._size:
             self._keep(self._size)
-            self._awaits_choice &= self._waiting_s < MEMORY_S
-            count = 0 if self._awaits_choice else min(self._due(), CATCH_UP)
+            due, is_full = self._due(), self._waiting_s >= MEMORY_S
+            self._awaits_choice &= not is_full
+            is_poor = self._credit < FAIR_SHARE * self._order.bytes_per_s * self._waiting_s and not is_full
+            count = 0 if self._awaits_choice or is_poor else min(due, CATCH_UP)
             for _ in range(count):
                 aim = affordable(self._order.bytes_per_s, self._credit, self._waiting_s)
                 kept = LEAST_SHARE * aim * (self._waiting_s - self._size / self._rate)  # for the frames behind it

@@ -18,7 +18,7 @@ BAND_HZ = (150, 3800)
 SEEDS = 8
 LOADING = 1e-2
 SAME_TALKER = (0.055, 0.25)  # the range of the likeness above which two classes are one talker
-SAME_TALKER_AT_A_PAIR = 0.33  # two microphones hear all talkers more alike
+SAME_TALKER_AT_A_PAIR = 0.36  # two microphones hear all talkers more alike
 SAME_TALKER_IF_TOLD = 0.17
 LEAST_SPEECH_S = 0.9
 
@@ -161,8 +161,8 @@ def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None
     while posteriors.shape[1] > (talkers or 1):
         share, focus, likeness = _describe(outer, weights, posteriors)
         # A splinter of a talker is noisy, so a small class needs less likeness; two large ones may be neighbours.
-        needed = np.clip(0.9 * np.minimum.outer(share, share), *SAME_TALKER)
-        needed = SAME_TALKER_IF_TOLD if talkers else SAME_TALKER_AT_A_PAIR if outer.shape[1] == 4 else needed
+        least, most = (SAME_TALKER_AT_A_PAIR,) * 2 if outer.shape[1] == 4 else SAME_TALKER
+        needed = SAME_TALKER_IF_TOLD if talkers else np.clip(0.9 * np.minimum.outer(share, share), least, most)
         stays, goes = np.unravel_index((likeness / needed).argmax(), likeness.shape)
         if (likeness / needed)[stays, goes] > 1:
             posteriors[:, stays] += posteriors[:, goes]

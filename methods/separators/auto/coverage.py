@@ -14,6 +14,7 @@ LEAST_TO_FIT_S = 4
 LEAST_TO_IMITATE_S = 1
 LESSON_S = 8
 FILL = 0.1  # of the coding noise
+STARVED = 10  # times the usual noise, in a frame that had too few bits to guide
 GUIDE_SNR, GUIDE_PRESENCE = (
     3.5,
     0.8,
@@ -26,14 +27,15 @@ def cell_centres(samples: int, rate: int) -> Array:
 
 
 def filled(timeline: Timeline, start: int, stop: int, channels: Array) -> Array:
-    """These channels, with a little hiss where they were coded. Exact zeros would look like a talker, or like no node."""
+    """These channels, with a little hiss where they were coded, since exact zeros would look like a talker."""
     signal = timeline.read(start, stop, channels)
     for column, node in enumerate(timeline.owners[channels]):
         if timeline.nodes[node].is_lossy:
             noise = timeline.nodes[node].noise(start + cell_centres(stop - start, timeline.rate))
-            sizes = samples_of(np.sqrt(FILL * np.nan_to_num(noise, posinf=0)), timeline.rate, stop - start)
-            signal[:, column] += sizes * np.random.default_rng([start, column]).standard_normal(stop - start)
-            signal[samples_of(np.isinf(noise), timeline.rate, stop - start), column] = 0
+            sent = np.isfinite(noise)
+            hiss = np.random.default_rng([start, column]).standard_normal(stop - start, np.float32)
+            signal[:, column] += np.sqrt(FILL * usual_noise(sent[:, None], noise[:, None])) * hiss
+            signal[:, column] *= samples_of(sent, timeline.rate, stop - start)
     return signal
 
 
@@ -53,10 +55,11 @@ def usual_noise(present: Array, noise: Array) -> Array:
 
 def guiding(present: Array, powers: Array, noise: Array, rate: int) -> Array:
     """`present`, less the coarse or seldom sent channels wherever two better ones are there."""
-    shares = present.mean(axis=0) / max(present.any(axis=1).mean(), 1e-9)
-    is_fine = (powers >= GUIDE_SNR * usual_noise(present, noise) * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
-    is_good = is_fine | ~noise.any(axis=0)
-    return present & (is_good | (present[:, is_good].sum(axis=1, keepdims=True) < 2))
+    usual = usual_noise(present, noise)
+    shares = (steady := present & (noise <= STARVED * usual)).mean(axis=0) / max(present.any(axis=1).mean(), 1e-9)
+    is_fine = (powers >= GUIDE_SNR * usual * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
+    good = steady & (is_fine | ~noise.any(axis=0))
+    return np.where(good.sum(axis=1, keepdims=True) < 2, present, good)
 
 
 def samples_of(cells: Array, rate: int, length: int) -> Array:
