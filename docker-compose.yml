@@ -21,11 +21,12 @@ services:
     network_mode: none
     working_dir: /project
     environment:
-      WASN_SCENARIO: ${WASN_SCENARIO:-meeting}
-      WASN_NODES: ${WASN_NODES:-3}
+      WASN_SCENARIO: ${WASN_SCENARIO:-wireless}
+      WASN_NODES: ${WASN_NODES:-6}
       WASN_ALIGN: ${WASN_ALIGN:-}
       WASN_SEPARATOR: ${WASN_SEPARATOR:-}
       WASN_CODEC: ${WASN_CODEC:-}
+      WASN_BUDGET: ${WASN_BUDGET:-}
       WASN_RADIO: ${WASN_RADIO:-}
       WASN_PACE: ${WASN_PACE:-}
       WASN_DELIVERY: ${WASN_DELIVERY:-}
@@ -52,7 +53,7 @@ services:
     <<: *role
     command: [node]
     deploy:
-      replicas: ${WASN_NODES:-3}
+      replicas: ${WASN_NODES:-6}
     volumes: ["nodes:/nodes"]
     depends_on:
       stage: {condition: service_healthy}

@@ -237,7 +237,18 @@ def crowds():
 
     words = ["align", *files, "--pace", "realtime", "--out", "OUT"]
     timed("align, 250 nodes, 60 s, real time", *words, note=note, watch=watch, beside=False)
-    words = ["run", "--set", "nodes.count=1000", "--set", "nodes.microphones=1", "--separator", "none", "--seed", 2000]
+    words = [
+        "run",
+        "meeting",
+        "--set",
+        "nodes.count=1000",
+        "--set",
+        "nodes.microphones=1",
+        "--separator",
+        "none",
+        "--seed",
+        2000,
+    ]
     words += ["--driver", "memory", "--out", "OUT", *["--speech", SPEECH] * bool(SPEECH)]
     timed("run, 1,000 nodes in memory", *words, note=lambda result: f"{result.status}; {costs(result)}", beside=False)
 

@@ -20,7 +20,7 @@ LOSSLESS_KBPS = 1500  # a radio with so much for each node needs no budget
 def with_budget(job: "Job") -> "Job":
     codec, senders, kbps = job.audio_codec, len(job.nodes) - 1, job.budget_kbps
     if isinstance(codec, Budget) and kbps in (None, codec.kbps):
-        return replace(job, budget_kbps=codec.kbps, align=job.align or _features_for(codec.kbps))
+        return replace(job, align=job.align or _features_for(codec.kbps))
     if kbps is None:
         kbps = max(round(USUAL_LOAD * job.radio_model.KBPS / max(senders, 1), 1), LEAST_KBPS)
         if job.codec or not (job.mixtures_needed and senders) or kbps >= LOSSLESS_KBPS:
@@ -38,7 +38,7 @@ def with_budget(job: "Job") -> "Job":
         budget = budget.for_separating(len(job.nodes), every_node=aligner.works_on_audio)
     elif job.task == "align":
         budget = replace(budget, microphones=1)
-    return replace(job, codec=str(budget), align=align, budget_kbps=float(kbps))
+    return replace(job, codec=str(budget), align=align)
 
 
 def _features_for(kbps: float) -> str:

@@ -1,5 +1,6 @@
 """Completes the pipeline's results with what the network cost, and says whether the run is degraded."""
 
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ from wasn.fusion_center.ledger import Ledger, network_total
 from wasn.fusion_center.machine import Center
 from wasn.fusion_center.radio_costs import UNKNOWN
 from wasn.fusion_center.spool import Spool
+from wasn.methods.codecs.budget import Budget
 from wasn.protocol.meter import Stopwatch
 
 STAGES = ("startup", "network", "live", "alignment", "synchronization", "separation")
@@ -26,12 +28,12 @@ def node_figures(center: Center, ledger: Ledger, number: int) -> dict[str, Any]:
 
 
 def _budget(job: Job, center: Center, ledger: Ledger) -> dict[str, Any] | None:
-    """All that the sending nodes put on the wire, over all their sound."""
-    if job.budget_kbps is None:
+    """All that the sending nodes put on the wire, over all their sound. A radio's own budget is no promise."""
+    if not isinstance(codec := job.audio_codec, Budget):
         return None
     seconds = sum(ledger.seconds(number, member.seconds) for number, member in enumerate(center.members) if number)
     used_kbps = sum(account.wire_bytes for account in ledger.accounts[1:]) / 125 / seconds if seconds else 0.0
-    return {"kbps": job.budget_kbps, "used_kbps": used_kbps, "kept": used_kbps <= job.budget_kbps}
+    return {"kbps": codec.kbps, "used_kbps": used_kbps, "overspent": used_kbps > (job.budget_kbps or math.inf)}
 
 
 def conclude(
@@ -48,7 +50,7 @@ def conclude(
     behind_s = max(node["behind_s"] for node in nodes)
     budget = _budget(job, center, ledger)
     return result | {
-        "status": "degraded" if troubled or (budget and not budget["kept"]) else "ok",
+        "status": "degraded" if troubled or (budget and budget["overspent"]) else "ok",
         "budget": budget,
         "troubled": troubled,
         "nodes": nodes,

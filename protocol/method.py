@@ -61,6 +61,11 @@ class Status:
     audio: Callable[[float], tuple[Any, float]]
     features: Callable[[float], tuple[Any, float]]
 
+    @property
+    def now_s(self) -> float:
+        """How far its sound has come by now, if it is still recording."""
+        return self.seconds + self.quiet_s
+
 
 class NodeHalf:
     """A stateful stream operator in one node. Each call returns the messages to send; this one sends none."""

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.containers
 ROOT = Path(__file__).parents[1]
 OWNER = os.getuid() or 4321
 LIVE = {
+    "WASN_SCENARIO": "meeting",
+    "WASN_NODES": "3",
     "WASN_PACE": "realtime",
     "WASN_SEPARATOR": "none",
     "WASN_SET": "duration_s=16 room.rt60_s=0.25",
@@ -67,7 +69,8 @@ def container_of(project, name):
 def test_up_runs_a_scenario_twice_and_leaves_the_results_to_the_user(project):
     docker("compose", "up", "--build", cwd=project)
     report = latest_report(project)
-    assert report["status"] == "ok" and len(report["nodes"]) == 3 and report["scores"]["sdr_improvement_db"] > 10
+    assert report["status"] == "ok" and len(report["nodes"]) == 6 and report["scores"]["sdr_improvement_db"] > 12
+    assert report["radio"]["kept_up"] and report["scores"]["reference_alone"]["sdr_improvement_db"] < 12
     assert {path.stat().st_uid for path in [project / "results", *(project / "results").rglob("*")]} == {OWNER}
     docker("compose", "up", cwd=project)
     assert latest_report(project)["scores"] == report["scores"] and len(list((project / "results").iterdir())) == 2
@@ -139,7 +142,9 @@ def test_a_private_checkout_runs_the_images_code_on_its_own_files(project, tmp_p
     try:
         docker("compose", "build", cwd=private)
         (private / "wasn/__init__.py").write_text("raise SystemExit('the code of the checkout ran')")
-        log = docker("compose", "up", cwd=private, WASN_SCENARIO="rooms/mine.toml", WASN_SPEECH="./voices")
+        log = docker(
+            "compose", "up", cwd=private, WASN_SCENARIO="rooms/mine.toml", WASN_NODES="3", WASN_SPEECH="./voices"
+        )
     finally:
         docker("compose", "down", "--volumes", cwd=private)
     assert list(private.glob("results/*/report.html")), log

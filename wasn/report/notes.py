@@ -76,7 +76,7 @@ def _budget_notes(report: Report, job: Job) -> Iterator[str]:
         yield f"{used}."
     else:
         yield f"{used}; {', '.join(senders) or 'no node'} sent audio, and the others only features."
-    if not budget["kept"]:
+    if budget["overspent"]:
         yield "The budget cannot cover the features and the protocol, or the frames that had to be sent again."
 
 

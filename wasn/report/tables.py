@@ -89,7 +89,7 @@ def _loss_percent(node: Node) -> float:
 
 def node_table(nodes: list[Node]) -> NodeTable:
     separating = any(node["bits_per_s"]["separation"]["payload"] for node in nodes)
-    payloads = {"align": "alignment", "audio": "audio"} | ({"EM": "separation"} if separating else {})
+    payloads = {"align": "alignment", "audio": "audio"} | ({"other": "separation"} if separating else {})
     columns = [
         Column("state", "", _at("state")),
         Column("offset\ns", "+.4f", _at("offset_s")),

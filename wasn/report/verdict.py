@@ -40,7 +40,7 @@ def verdict(report: Report) -> str:
         parts.append(
             f"SDR {gain_db:+.1f} dB" + (f" ({alone_db:+.1f} for the reference alone)" if alone_db is not None else "")
         )
-    if report["budget"] and not report["budget"]["kept"]:
+    if report["budget"] and report["budget"]["overspent"]:
         parts.insert(0, "over the budget")
     return f"{'Degraded' if report['status'] == 'degraded' else 'Done'}: {', '.join(parts)}."
 
