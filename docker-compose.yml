@@ -22,7 +22,7 @@ services:
     working_dir: /project
     environment:
       WASN_SCENARIO: ${WASN_SCENARIO:-wireless}
-      WASN_NODES: ${WASN_NODES:-6}
+      WASN_NODES: ${WASN_NODES:-}
       WASN_ALIGN: ${WASN_ALIGN:-}
       WASN_SEPARATOR: ${WASN_SEPARATOR:-}
       WASN_CODEC: ${WASN_CODEC:-}

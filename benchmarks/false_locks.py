@@ -39,7 +39,7 @@ def render(seed, speech, scratch):
         "clocks.start_s": {"min": -10, "max": 10},
     }
     quick = {"separator": "none", "align": "none", "driver": "memory"}
-    run = wasn.run("meeting", set=changes, seed=seed, speech=speech, export=True, out=scratch / str(seed), **quick)
+    run = wasn.run(set=changes, seed=seed, speech=speech, export=True, out=scratch / str(seed), **quick)
     files = [run.folder / f"recordings/{name}.wav" for name in NODES]
     return files, [node["truth"]["offset_s"] for node in run.report["nodes"][1:]]
 

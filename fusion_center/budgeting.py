@@ -19,8 +19,8 @@ LOSSLESS_KBPS = 1500  # a radio with so much for each node needs no budget
 
 def with_budget(job: "Job") -> "Job":
     codec, senders, kbps = job.audio_codec, len(job.nodes) - 1, job.budget_kbps
-    if isinstance(codec, Budget) and kbps in (None, codec.kbps):
-        return replace(job, align=job.align or _features_for(codec.kbps))
+    if job.budget and kbps in (None, job.budget.kbps):
+        return replace(job, align=job.align or _features_for(job.budget.kbps))
     if kbps is None:
         kbps = max(round(USUAL_LOAD * job.radio_model.KBPS / max(senders, 1), 1), LEAST_KBPS)
         if job.codec or not (job.mixtures_needed and senders) or kbps >= LOSSLESS_KBPS:

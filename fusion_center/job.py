@@ -72,6 +72,11 @@ class Job:
     def audio_codec(self) -> Codec:
         return CODECS.parse(self.codec or "flac")
 
+    @property
+    def budget(self) -> Budget | None:
+        """Under one, nodes send only the audio that it allows, and none is asked of them afterwards."""
+        return self.audio_codec if isinstance(self.audio_codec, Budget) else None
+
     def codec_of(self, node: str) -> Codec:
         is_own = node == self.nodes[0] and self.reference_codec
         return CODECS.parse(self.reference_codec) if is_own else self.audio_codec
@@ -121,8 +126,7 @@ class Job:
 
     def streams_all_audio(self, node: str) -> bool:
         """Whether any sound that it has not sent is missing. Under a budget, the fusion center may not want it."""
-        codec = self.codec_of(node)
-        return self.streams_audio(node) and not (isinstance(codec, Budget) and codec.senders)
+        return self.streams_audio(node) and not (self.budget and self.budget.senders and node != self.nodes[0])
 
     def resolved(self, plugins: Plugins, *, simulated: bool = False) -> "Job":
         """Checked, and with every default spelled out."""

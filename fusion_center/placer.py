@@ -82,7 +82,7 @@ class Placer:
         return self._tracking and bool(lane.take.audio_entries or (self._fallback and self.fetch_audio(lane)))
 
     def fetch_audio(self, lane: Lane) -> bool:
-        if not lane.take.audio_entries and self._is_new("audio", lane, lane):
+        if not (lane.take.audio_entries or self._job.budget) and self._is_new("audio", lane, lane):
             lane.take = self._network.with_audio(lane.take)
         return bool(lane.take.audio_entries)
 

@@ -12,7 +12,6 @@ from wasn.fusion_center.ledger import Ledger, network_total
 from wasn.fusion_center.machine import Center
 from wasn.fusion_center.radio_costs import UNKNOWN
 from wasn.fusion_center.spool import Spool
-from wasn.methods.codecs.budget import Budget
 from wasn.protocol.meter import Stopwatch
 
 STAGES = ("startup", "network", "live", "alignment", "synchronization", "separation")
@@ -29,11 +28,11 @@ def node_figures(center: Center, ledger: Ledger, number: int) -> dict[str, Any]:
 
 def _budget(job: Job, center: Center, ledger: Ledger) -> dict[str, Any] | None:
     """All that the sending nodes put on the wire, over all their sound. A radio's own budget is no promise."""
-    if not isinstance(codec := job.audio_codec, Budget):
+    if not job.budget:
         return None
     seconds = sum(ledger.seconds(number, member.seconds) for number, member in enumerate(center.members) if number)
     used_kbps = sum(account.wire_bytes for account in ledger.accounts[1:]) / 125 / seconds if seconds else 0.0
-    return {"kbps": codec.kbps, "used_kbps": used_kbps, "overspent": used_kbps > (job.budget_kbps or math.inf)}
+    return {"kbps": job.budget.kbps, "used_kbps": used_kbps, "overspent": used_kbps > (job.budget_kbps or math.inf)}
 
 
 def conclude(

@@ -35,7 +35,7 @@ def exported(tmp_path_factory):
     """A 10 s meeting as three files, with its truth."""
     out = tmp_path_factory.mktemp("exported") / "run"
     scene = {"duration_s": 10, "room.rt60_s": 0.25}
-    wasn.run("meeting", set=scene, seed=3, separator="none", driver="memory", export=True, out=out)
+    wasn.run(set=scene, seed=3, separator="none", driver="memory", export=True, out=out)
     return out / "recordings"
 
 

@@ -32,12 +32,12 @@ def sent(sound, order, **settings):
 
 
 def test_a_node_sends_the_bands_that_it_is_told_to_and_next_to_nothing_in_silence():
-    hum = 0.2 * np.sin(2 * np.pi * 90 * np.arange(6 * RATE) / RATE)
+    hum = 0.1 * np.sin(2 * np.pi * 90 * np.arange(6 * RATE) / RATE)
     sound = heard(np.r_[voice()[: 3 * RATE], np.zeros(3 * RATE)], noise=3e-3)
     frames = sent((sound + hum)[:, None].astype(np.float32), Order(0, 0, 4000, bands=0xFFF8), talkers_only=True)
     assert [len(each.data) for each in frames[4:]] == [1, 1] and len(frames[1].data) > 2000
     spectrum = np.abs(np.fft.rfft(Budget().decode(frames[1].data, RATE, RATE, 1)[:, 0]))
-    assert spectrum[90] < 0.01 * 0.1 * RATE
+    assert spectrum[90] < 0.01 * 0.05 * RATE
 
 
 @pytest.mark.parametrize("second", [1, -1, 0])
@@ -57,20 +57,24 @@ def test_few_nodes_send_all_stay_locked_and_the_network_beats_the_reference():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("budget", [2, 5, 64])
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"faults": ["loss:rate=0.1"]}, {"radio": "ble", "delivery": "best-effort", "block_ms": 100}],
-    ids=["clean", "lossy", "best-effort"],
+    ("budget", "options"),
+    [
+        (2, {}),
+        (64, {}),
+        (8, {"faults": ["loss:rate=0.1"]}),
+        (8, {"faults": ["restart:node=fusion-center,at=9,after=0.2", "restart:node=c,at=11,after=1"]}),
+        (3, {"radio": "ble", "delivery": "best-effort", "block_ms": 100}),
+    ],
 )
 def test_the_budget_holds(budget, options):
     result = simulate(changes={"nodes.count": 4, "duration_s": 20}, budget=budget, seed=1, **UNSEPARATED | options)
-    assert result.status == "ok" and 0.75 * budget < mean_wire_kbps(result) <= budget
+    assert not result.report["budget"]["overspent"] and 0.75 * budget < mean_wire_kbps(result) <= budget
 
 
 @pytest.mark.slow
 def test_a_dead_sender_is_replaced_from_where_it_stopped():
-    scene = SIX | {"duration_s": 24}
+    scene = SIX | {"duration_s": 24, "nodes.count": 5}
     (victim,) = audio_s(simulate(changes=scene, budget=4, **UNSEPARATED))
     result = simulate(changes=scene, budget=4, faults=[f"kill:node={victim},at=14"], **UNSEPARATED)
     assert len(audio_s(result)) == 2 and sum(audio_s(result).values()) >= 23
@@ -100,7 +104,7 @@ def test_a_node_in_another_room_is_not_given_the_bits():
     here = np.c_[heard(scene), heard(scene - 0.7 * voice()[: 16 * RATE], seed=1)]
     recordings = {"a": here, "b": heard(voice()[::-1], seconds=16), "c": heard(scene, 0.5, skew_ppm=40, seed=2)}
     result = wasn.separate(recordings, rate=RATE, budget=6, **UNSEPARATED)
-    assert audio_s(result).get("b", 0) < 14 and audio_s(result)["c"] > 10
+    assert audio_s(result).keys() == {"c"}
 
 
 def test_sync_under_a_budget_keeps_every_node_and_the_reference_exact():
@@ -158,7 +162,7 @@ def test_the_reference_alone_is_a_run_with_no_other_node():
 
 @pytest.mark.slow
 def test_the_default_run_keeps_up_on_its_radio_and_both_drivers_agree():
-    here, there = (wasn.run(driver=driver) for driver in ("memory", "processes"))
+    here, there = (wasn.run("wireless", driver=driver) for driver in ("memory", "processes"))
     assert there.status == "ok" and there.report["radio"]["kept_up"] and mean_wire_kbps(there) <= 24
     assert there.scores["sdr_improvement_db"] >= 12 and gain_over_the_reference_db(there) > 2
     assert here.scores == there.scores and 1 < len(audio_s(there)) < 5

@@ -40,7 +40,7 @@ def test_compare_shows_the_whole_wire_and_stars_what_finds_the_skew(capsys):
         workers=1,
     )
     assert [group.label for group in result.best] == [result.choice.method] == ["waveform"]
-    nodes = wasn.run("meeting", set=scene, align="waveform", radio="wifi", driver="memory").nodes[1:]
+    nodes = wasn.run(set=scene, align="waveform", radio="wifi", driver="memory").nodes[1:]
     total = np.mean([sum(channel["wire"] for channel in node.bits_per_s.values()) for node in nodes])
     assert result.rows[2]["wire_bps"] == pytest.approx(total, rel=1e-3) and total > 100_000
     assert result.rows[0]["skew_error_ppm"] == result.rows[0]["skew_error_before_ppm"] > 10

@@ -142,9 +142,7 @@ def test_a_private_checkout_runs_the_images_code_on_its_own_files(project, tmp_p
     try:
         docker("compose", "build", cwd=private)
         (private / "wasn/__init__.py").write_text("raise SystemExit('the code of the checkout ran')")
-        log = docker(
-            "compose", "up", cwd=private, WASN_SCENARIO="rooms/mine.toml", WASN_NODES="3", WASN_SPEECH="./voices"
-        )
+        log = docker("compose", "up", cwd=private, WASN_SCENARIO="rooms/mine.toml", WASN_SPEECH="./voices")
     finally:
         docker("compose", "down", "--volumes", cwd=private)
     assert list(private.glob("results/*/report.html")), log

@@ -79,7 +79,7 @@ def test_rounds_that_outlast_the_sound_make_the_run_degraded():
 
 @pytest.mark.slow
 def test_flac_is_too_much_for_802154_and_sparse_phase_from_30_nodes_is_not():
-    flac = wasn.run("meeting", **ALIGNING, align="waveform", radio="ieee802154", driver="memory")
+    flac = wasn.run(**ALIGNING, align="waveform", radio="ieee802154", driver="memory")
     assert flac.status == "degraded" and flac.report["radio"]["behind_s"] > 60
     assert [node.state for node in flac.nodes] == ["reference", "locked", "locked"]
     many = simulate(

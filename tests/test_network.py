@@ -263,7 +263,6 @@ def test_the_real_time_pace_writes_as_it_goes(tmp_path):
 
     changes = QUICK | {"duration_s": 14}
     result = wasn.run(
-        "meeting",
         set=changes,
         pace="realtime",
         talkers=3,

@@ -116,7 +116,7 @@ def _on_recordings(task: Task, recordings: Recordings, rate: int | None, argumen
 
 @system_errors_named()
 def run(
-    scenario: str | Path = "wireless",
+    scenario: str | Path = "meeting",
     *,
     set: Mapping[str, Any] | None = None,
     speech: str | Path | None = None,

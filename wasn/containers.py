@@ -25,6 +25,7 @@ from wasn.protocol.sockets import DEFAULT_PORT
 CENTER, NODES, RESULTS = Path("/center"), Path("/nodes"), Path("/results")
 READY, OWN_LAUNCH = Path("/tmp/wasn-ready"), Path("/tmp/launch.json")
 SERVICE_USER = 10001
+USUAL_REPLICAS = 6  # of the node service, in docker-compose.yml
 OPTIONS = {
     "align": str,
     "separator": str,
@@ -85,11 +86,14 @@ def stage() -> None:
     from wasn.staging import Stage, prepare
 
     options, name, speech = _options(), os.environ.get("WASN_SCENARIO", "wireless"), os.environ.get("WASN_SPEECH")
-    overrides = dict(map(parse_assignment, shlex.split(os.environ.get("WASN_SET", "")))) | {
-        "nodes.count": options.pop("nodes")
-    }
+    overrides = dict(map(parse_assignment, shlex.split(os.environ.get("WASN_SET", ""))))
+    overrides |= {"nodes.count": count} if (count := options.pop("nodes")) else {}
     arguments = Arguments(options)
     scenario, job = prepare(name, overrides, arguments.job, {})
+    if len(job.nodes) > (count or USUAL_REPLICAS):
+        raise BadInput(
+            f"{name} has {len(job.nodes)} nodes; set WASN_NODES={len(job.nodes)} to start as many containers"
+        )
     if kills := only(Kill, map(FAULTS.parse, job.faults)):
         raise BadInput(f"in containers, use docker kill or docker restart in place of the fault {kills[0].name}")
     materials = Materials.gather(scenario, Path("/speech") if speech else None)
@@ -167,7 +171,8 @@ def node() -> None:
             OWN_LAUNCH.write_bytes(claim.read_bytes())
             claim.write_bytes(b"")
     if not claim.exists():
-        raise BadInput("more node containers than nodes; set their number with WASN_NODES")
+        print("the scenario has no node left for this container")
+        return
     setup, key, address = for_node(json.loads(OWN_LAUNCH.read_bytes()))
     READY.touch()
     print(f"node {setup.name}")

@@ -110,25 +110,38 @@ def _against_setting(axes: Axes, groups: list[Group], x: str, y: str) -> None:
         axes.tick_params("x", labelrotation=20, labelsize=8)
 
 
+def _families(groups: list[Group], x: str) -> list[list[Group]]:
+    """Cases whose labels agree up to a colon are one curve."""
+    families: dict[object, list[Group]] = {}
+    for number, group in enumerate(groups):
+        family, colon, _ = str(group.parameters.get("label", "")).partition(":")
+        is_curve = colon and len(group.parameters) == 1 and x in group.measures
+        is_curve = is_curve and not (group.failed or group.behind or _is_level(group, x))
+        families.setdefault(family if is_curve else number, []).append(group)
+    return list(families.values())
+
+
 def _against_cost(axes: Axes, groups: list[Group], x: str, y: str, best: list[Group]) -> None:
     """Baselines, and what costs nothing, are level lines. What the radio did not carry is hollow."""
     costs = []
-    for group, colour, marker in zip(groups, cycle(COLOURS), cycle(MARKERS)):
-        if x not in group.measures:
+    for family, colour, marker in zip(_families(groups, x), cycle(COLOURS), cycle(MARKERS)):
+        if x not in (group := family[0]).measures:
             continue
-        found = group.measures[y]
-        label = group.label + f" ({group.failed}/{group.runs} failed)" * bool(group.failed)
-        label += " (fell behind)" * bool(group.behind)
+        found = [each.measures[y] for each in family]
+        label = group.label.partition(":")[0] if len(family) > 1 else group.label
+        label += f" ({group.failed}/{group.runs} failed)" * bool(group.failed) + " (fell behind)" * bool(group.behind)
         if _is_level(group, x):
-            axes.axhline(found.value, color=colour, linestyle=":", label=label)
+            axes.axhline(found[0].value, color=colour, linestyle=":", label=label)
         else:
-            costs.append(group.measures[x].value)
+            costs += (own := [each.measures[x].value for each in family])
             style: dict[str, Any] = {
                 "color": colour,
                 "markerfacecolor": "white" if group.behind else colour,
                 "markersize": 7,
             }
-            axes.errorbar(costs[-1:], [found.value], _bars([found]), fmt=marker, capsize=2, label=label, **style)
+            axes.errorbar(
+                own, [each.value for each in found], _bars(found), fmt=f"{marker}-", capsize=2, label=label, **style
+            )
     if circled := [group for group in best if x in group.measures]:
         points = [[group.measures[name].value for group in circled] for name in (x, y)]
         axes.plot(*points, label="best trade-offs", **RING)

@@ -22,7 +22,7 @@ from wasn.protocol.settings import setting
 LEAST_KBPS, MOST_KBPS = 1, 100_000
 SYNC_SHARE, SYNC_BPS = 1 / 16, (250, 1000)
 # A few good channels separate better than many poor ones: n senders share n² times this.
-SENDER_KBPS, MOST_SENDERS = 7, 6
+SENDER_KBPS, MOST_SENDERS = 7.5, 6
 MICROPHONE_KBPS = 24
 
 

@@ -15,10 +15,10 @@ from wasn.protocol.method import Status
 LEAST_HEARD_S, LATEST_START_S = 4, 7.5  # the first choice waits for so much from every node, but no longer than this
 EVERY_S = 2.5
 NODE_S, REFERENCE_S = 8, 14  # of sound that is looked at
-RELATED, SURELY_RELATED = 0.4, 0.7  # correlations of levels
+RELATED, SURELY_RELATED = 0.4, 0.72  # correlations of levels
 NEAR_DB = 4  # by which a guest hears better than all with a seat
 MOST_GUESTS = 2
-PROOF_S = 12  # of features, on which a doubtful sender must lock
+MOST_TRIES = 4  # of nodes that are wanted, and whose phases then do not bear their levels out
 
 
 class Choice:
@@ -30,7 +30,8 @@ class Choice:
         self._chosen_s: float | None = None
         self._guests: dict[int, float] = {}  # when each was last near, the longest ago first
         self._ears, self._lively = Ears(), 0
-        self._locks: dict[int, bool] = {}  # for those that have been tried
+        self._trusted: set[int] = set()  # that are known to hear the reference's scene
+        self._sound: Take | None = None  # the reference's latest
 
     @property
     def bands(self) -> int | None:
@@ -59,33 +60,35 @@ class Choice:
 
     def _hear(self, reference: Status, nodes: dict[int, Status]) -> dict[int, Hearing]:
         """The reference, and those nodes that seem to hear its scene."""
-        sound, _ = reference.audio(REFERENCE_S)
+        self._sound = sound = reference.audio(REFERENCE_S)[0]
         if reference.quiet_s > EVERY_S or sound.seconds < LEAST_HEARD_S:
             return {}
         self._lively |= lively_bands(sound)
         if len(nodes) <= self._seats:
             return {}
         hearings = self._ears.hearings({0: sound} | {each: node.features(NODE_S)[0] for each, node in nodes.items()})
-        for number in self._seated:
-            if number in hearings and number not in self._locks and nodes[number].seconds >= PROOF_S:
-                self._try_lock(number, nodes[number], sound, hearings)
-        related = {each: own for each, own in hearings.items() if self._locks.get(each, own.correlation >= RELATED)}
-        strangers = [number for number in self._seated if self._locks.get(number) is False]
-        for number in strangers[: len(related.keys() - {0, *self._seated})]:
-            del self._since_s[number]
-        return related
+        return {each: own for each, own in hearings.items() if each in self._trusted or own.correlation >= RELATED}
 
-    def _try_lock(self, number: int, node: Status, sound: Take, hearings: dict[int, Hearing]) -> None:
-        """Levels can agree by chance, so unless they agree well, the phases have to bear them out."""
-        if hearings[number].correlation < SURELY_RELATED and hearings[0].mean_db(hearings[number].recent) > NEAR_DB:
-            take, _ = node.features(PROOF_S)
-            self._locks[number] = place(take.store.aligner, Pair(sound, take, None)).locked
+    def _trusts(self, number: int, node: Status, hearings: dict[int, Hearing]) -> bool:
+        """Levels can agree by chance, so unless they agree well, the node has to lock."""
+        if number in hearings and number not in self._trusted and self._sound:
+            take, _ = node.features(REFERENCE_S)
+            is_sure = hearings[number].correlation >= SURELY_RELATED
+            if is_sure or place(take.store.aligner, Pair(self._sound, take, None)).locked:
+                self._trusted.add(number)
+        return number in self._trusted
 
     def _fill_seats(self, hearings: dict[int, Hearing], nodes: dict[int, Status], empty_s: float) -> None:
-        """Nodes of unknown worth come last."""
-        free = self._seats - len(self._seated)
-        others = sorted(nodes.keys() - self._seated, key=lambda number: (self._locks.get(number) is False, number))
-        for number in [*dict.fromkeys(least_predictable(hearings, [0, *self._seated], free) + others)][:free]:
+        """Nodes of unknown worth have a seat only until a trusted one wants it."""
+        kept = [number for number in self._seated if self._trusts(number, nodes[number], hearings)]
+        free = self._seats - len(kept)
+        for number in least_predictable(hearings, [0, *kept], free and free + MOST_TRIES):
+            if len(kept) < self._seats and self._trusts(number, nodes[number], hearings):
+                kept.append(number)
+        seated = [*dict.fromkeys([*kept, *self._seated, *sorted(nodes)])][: self._seats]
+        for number in {*self._seated} - {*seated}:
+            del self._since_s[number]
+        for number in seated:
             self._guests.pop(number, None)
             self._call(number, nodes[number], empty_s)
 
@@ -96,7 +99,11 @@ class Choice:
             return hearings[number].mean_db(steps) - usual_db
 
         nearest = max(sorted(hearings.keys() - {0, *self._seated}), key=ahead_db, default=None)
-        if nearest is not None and NEAR_DB <= ahead_db(nearest) < math.inf:
+        if (
+            nearest is not None
+            and NEAR_DB <= ahead_db(nearest) < math.inf
+            and self._trusts(nearest, nodes[nearest], hearings)
+        ):
             self._guests.pop(nearest, None)
             self._guests[nearest] = now_s
             self._call(nearest, nodes[nearest], nodes[nearest].quiet_s + RECENT_S + EVERY_S)

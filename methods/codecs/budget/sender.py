@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 CATCH_UP = 2  # frames sent for each one heard
 FAIR_SHARE = 0.5  # of the rate; frames wait until they can have that, as after the handshake
 LAST_BURST_S = 1.2  # of the peak rate, for all that is still waiting when the sound ends
-QUIET_S, QUIET_SWING = 3, 2  # a frame is silence if its energy stays this near the least of that time
+QUIET_S = 3  # a frame is silence if its energy stays near the least of this time
+QUIET_SWING, OUTER_SWING = 2, 100
 
 
 class Sender(NodeHalf):
@@ -88,16 +89,22 @@ class Sender(NodeHalf):
     def _frame(self, bytes_per_s: float, most: float) -> Message:
         first, block = self._waiting.popleft()
         grid = Grid(self._rate, len(block), self._channels)
-        values = grid.analysed(self._mixed(block) if self._mixes else block)
+        block = self._mixed(block) if self._mixes else block
+        values = grid.analysed(block - block.mean(axis=0) * self._budget.talkers_only)
         values *= self._order.bands >> np.searchsorted(BAND_EDGES_HZ, grid.frequencies_hz) - 1 & 1
         energies = (values**2).reshape(grid.hops, -1).mean(axis=1)
-        self._energies.extend(energies.tolist())
-        if self._budget.talkers_only and most >= 1 and energies.max() <= QUIET_SWING * min(self._energies):
+        if self._is_silence(energies) and self._budget.talkers_only and most >= 1:
             data = bytes([code_of(float(np.sqrt(energies.mean() / ERROR)))])
         else:
             data = self._control.coded(grid, values, bytes_per_s, most)
         self._sent += len(data)
         return Message(data, first, len(block))
+
+    def _is_silence(self, energies: Array) -> bool:
+        """From those of a frame's hops. Hum leaks into every band of the outer two, so they may be louder."""
+        self._energies.extend(energies.tolist())
+        inner, quiet = energies[1:-1] if len(energies) > 2 else energies, min(self._energies)
+        return bool(inner.max() <= QUIET_SWING * quiet and energies.max() <= OUTER_SWING * quiet)
 
     def _mixed(self, pair: Array) -> Array:
         """The mean of two microphones has less hiss than either. The second may be wired the other way round."""
