@@ -53,6 +53,7 @@ class Survey:
         channels = np.sort(self.spread(channels)[:MOST_CHANNELS])
         signal = self.read(channels) / self.levels[channels]
         together = samples_of(np.all(self.present[:, channels], axis=1), self._timeline.rate, len(signal))
+        together &= signal.any(axis=1)  # to the sample, so that nodes that add nothing change nothing
         noise = float(self._noise[channels].max())
         return take_census(signal[together], self._timeline.rate, talkers, noise), channels, together
 
