@@ -1,6 +1,6 @@
 """A plug-in codec: each node sends one delay-and-sum beam, which the fusion center steers at the loudest talker.
 
-wasn run --plugin examples/beam.py --codec beam --set nodes.microphones=4 --radio ble
+wasn run meeting --plugin examples/beam.py --codec beam --set nodes.microphones=4 --radio ble
 """
 
 import numpy as np
