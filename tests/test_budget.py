@@ -152,6 +152,7 @@ def test_only_a_slow_radio_with_no_codec_named_has_a_budget_of_its_own(options, 
     assert prepare("meeting", {}, options, {})[1].codec.startswith(codec)
 
 
+@pytest.mark.slow
 def test_the_reference_alone_is_a_run_with_no_other_node():
     result = simulate(talkers=3, faults=["kill:node=a,at=1"], separator="gcc-mask")
     alone = simulate(changes={"nodes.count": 1}, talkers=3).scores

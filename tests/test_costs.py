@@ -36,7 +36,9 @@ def test_delay_runs_from_a_frames_last_sample_to_its_arrival():
 @pytest.mark.parametrize("block_ms", [8, 75])
 def test_the_block_size_changes_the_delay_and_not_the_sound(block_ms):
     sounds = [np.rint(heard(voice(), start_s, 3) * 2**15).astype(np.int16) for start_s in (0, 0.2)]
-    usual, small = (wasn.sync(sounds, rate=RATE, radio="ble", gather=0, block_ms=each) for each in (None, block_ms))
+    usual, small = (
+        wasn.sync(sounds, rate=RATE, radio="ble", codec="flac", gather=0, block_ms=each) for each in (None, block_ms)
+    )
     assert np.array_equal(usual.synced["node2"], small.synced["node2"])
     assert small.nodes[1].delay_s["median"] < 0.08 < 0.2 < usual.nodes[1].delay_s["median"]
 
@@ -71,6 +73,7 @@ def test_a_narrow_link_makes_the_run_degraded_and_late():
     assert not result.report["radio"]["kept_up"] and "behind" in result.report["verdict"]
 
 
+@pytest.mark.slow
 def test_rounds_that_outlast_the_sound_make_the_run_degraded():
     options = {"separator": "distributed-em:exchanges=1", "talkers": 3}
     assert simulate(**options, faults=["bandwidth:kbps=10"]).report["radio"]["behind_s"] > 20

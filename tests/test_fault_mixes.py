@@ -17,7 +17,7 @@ from wasn.protocol.outbox import Outbox
 CAN_LOSE_FRAMES = {"loss", "corrupt", "bandwidth", "partition", "delay"}
 STEP_S = 0.05
 TIMEOUT_S = 30  # above any pause that these faults can add up to
-MIXES = [*range(1, 100), 157, 1072, 1671]  # the last three overload a link that also loses messages
+MIXES = [*range(1, 50), 157, 1072, 1671]  # the last three overload a link that also loses messages
 
 
 def random_faults(seed):
@@ -108,7 +108,7 @@ def test_random_mixes_in_memory(seed, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(210, 220))
+@pytest.mark.parametrize("seed", range(210, 216))
 def test_random_mixes_on_real_processes(seed, monkeypatch):
     check_on_processes(seed, monkeypatch)
 

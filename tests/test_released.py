@@ -93,6 +93,7 @@ def test_keys_connect(released):
     assert wasn.Result(out).node("b").offset_s == pytest.approx(0.5, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_in_its_folder_and_no_row_is_lost(released):
     def journalled(folder):
         return [json.loads(line)["row"] for file in folder.rglob("*.jsonl") for line in file.read_text().splitlines()]

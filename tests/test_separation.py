@@ -241,6 +241,8 @@ def test_a_baseline_keeps_its_talkers_in_order_across_blocks():
 
 
 def test_opus_trades_bits_for_quality():
-    low, high = (simulate("wall-array", ANECHOIC, codec=f"opus:kbps={kbps}") for kbps in (8, 48))
-    assert low.nodes[0].bits_per_s["audio"]["payload"] < high.nodes[0].bits_per_s["audio"]["payload"] / 4
+    scene = {"nodes.microphones": 1, "talkers.count": 2, "duration_s": 4}
+    low, high = (simulate(changes=scene, codec=f"opus:kbps={kbps}", talkers=2) for kbps in (8, 48))
+    assert low.nodes[1].bits_per_s["audio"]["payload"] < high.nodes[1].bits_per_s["audio"]["payload"] / 4
+    assert low.nodes[0].bits_per_s["audio"]["payload"] == high.nodes[0].bits_per_s["audio"]["payload"]  # lossless
     assert low.scores["sdr_improvement_db"] < high.scores["sdr_improvement_db"] - 2

@@ -44,7 +44,7 @@ def review(center, reference, second):
     def audio(seconds):
         return Recording(reference[(second - seconds) * RATE : second * RATE]), second - seconds
 
-    return center.review([Status(device, second, False, 0, 0, audio, None) for device in (REFERENCE, NODE)])
+    return center.review([Status(device, second, 0, False, 0, 1, 0, 0, audio, None) for device in (REFERENCE, NODE)])
 
 
 def test_without_feedback_nothing_shows_that_there_is_any():

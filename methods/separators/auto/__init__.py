@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from wasn.dsp.stft import power
-from wasn.methods.separators.auto.coverage import BlockSeparator, cell_centres, filled
+from wasn.methods.separators.auto.cells import cell_centres
+from wasn.methods.separators.auto.coded import filled
+from wasn.methods.separators.auto.coverage import BlockSeparator
 from wasn.methods.separators.auto.survey import MOST_CHANNELS, Survey
 from wasn.methods.separators.base import Goal, Separator, Talkers
 from wasn.methods.separators.blocks import BLOCK_S, Blocks, nearest

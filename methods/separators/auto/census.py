@@ -18,9 +18,10 @@ BAND_HZ = (150, 3800)
 SEEDS = 8
 LOADING = 1e-2
 SAME_TALKER = (0.055, 0.25)  # the range of the likeness above which two classes are one talker
-SAME_TALKER_AT_A_PAIR = 0.36  # two microphones hear all talkers more alike
+SAME_TALKER_AT_A_PAIR = 0.36  # two microphones hear all talkers more alike, given enough sound to tell
 SAME_TALKER_IF_TOLD = 0.17
 LEAST_SPEECH_S = 0.9
+SHORT_S = 10
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Framing:
 
     @classmethod
     def choose(cls, rate: int, samples: int) -> "Framing":
-        frame_s, overlap = (0.128, 2) if samples > 10 * rate else (0.064, 4)  # a short clip needs more frames
+        frame_s, overlap = (0.128, 2) if samples > SHORT_S * rate else (0.064, 4)  # a short clip needs more frames
         size = 4 * round(frame_s * rate / 4)
         low, high = (round(hz * size / rate) for hz in BAND_HZ)
         return cls(size, size // overlap, slice(low, high))
@@ -92,8 +93,9 @@ def take_census(signal: Array, rate: int, talkers: int | None, noise: float = 0.
     priors = _seed(outer, onsets, max(SEEDS, (talkers or 0) + 4), overlap + 1)
     posteriors = refine(outer, priors, 6, loading=LOADING, trust=onsets[:, None])
     least_share = float(np.clip(LEAST_SPEECH_S * rate / len(signal), 0.01, 0.05))
+    same = (SAME_TALKER_AT_A_PAIR,) * 2 if signal.shape[1] == 2 and len(signal) > SHORT_S * rate else SAME_TALKER
     for _ in range(1 if talkers else 2):  # a talker that the seeds missed turns up in the noise class
-        shares = _reduce(outer, onsets, posteriors, talkers, least_share).mean(axis=0)
+        shares = _reduce(outer, onsets, posteriors, talkers, least_share, same).mean(axis=0)
         priors = np.r_[shares, np.maximum(1 - shares.sum(axis=0, keepdims=True), 0.02)]
         posteriors = refine(outer, priors, 5, loading=LOADING, trust=onsets[:, None])
 
@@ -152,7 +154,9 @@ def _describe(outer: Array, weights: Array, posteriors: Array) -> tuple[Array, A
     return mass.sum(axis=0) / mass.sum(), (mass * strength**2).sum(axis=0) / mass.sum(axis=0), likeness
 
 
-def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None, least_share: float) -> Array:
+def _reduce(
+    outer: Array, weights: Array, posteriors: Array, talkers: int | None, least_share: float, same: tuple[float, float]
+) -> Array:
     share, focus, _ = _describe(outer, weights, posteriors)
     keep = (focus > 0.6 * (share @ focus)) & (share > least_share / 3)
     if keep.sum() < (talkers or 1):
@@ -161,8 +165,7 @@ def _reduce(outer: Array, weights: Array, posteriors: Array, talkers: int | None
     while posteriors.shape[1] > (talkers or 1):
         share, focus, likeness = _describe(outer, weights, posteriors)
         # A splinter of a talker is noisy, so a small class needs less likeness; two large ones may be neighbours.
-        least, most = (SAME_TALKER_AT_A_PAIR,) * 2 if outer.shape[1] == 4 else SAME_TALKER
-        needed = SAME_TALKER_IF_TOLD if talkers else np.clip(0.9 * np.minimum.outer(share, share), least, most)
+        needed = SAME_TALKER_IF_TOLD if talkers else np.clip(0.9 * np.minimum.outer(share, share), *same)
         stays, goes = np.unravel_index((likeness / needed).argmax(), likeness.shape)
         if (likeness / needed)[stays, goes] > 1:
             posteriors[:, stays] += posteriors[:, goes]

@@ -3,83 +3,15 @@
 import numpy as np
 
 from wasn.dsp import Array
-from wasn.dsp.framing import excerpt
 from wasn.methods.separators.auto import filters
+from wasn.methods.separators.auto.cells import CELL_S, best_array, presence, samples_of
 from wasn.methods.separators.auto.census import Activity, Census, take_census
-from wasn.methods.timeline import Timeline
+from wasn.methods.separators.auto.coded import Coded, coded_part, guiding
 
-CELL_S = 0.016
 FADE_CELLS = 5
 LEAST_TO_FIT_S = 4
 LEAST_TO_IMITATE_S = 1
 LESSON_S = 8
-FILL = 0.1  # of the coding noise
-STARVED = 10  # times the usual noise, in a frame that had too few bits to guide
-GUIDE_SNR, GUIDE_PRESENCE = (
-    3.5,
-    0.8,
-)  # a coded channel's power over that of its noise below 8 kHz; and its share of time
-
-
-def cell_centres(samples: int, rate: int) -> Array:
-    size = round(CELL_S * rate)
-    return np.minimum(np.arange(0, samples, size) + size // 2, samples - 1)
-
-
-def filled(timeline: Timeline, start: int, stop: int, channels: Array) -> Array:
-    """These channels, with a little hiss where they were coded, since exact zeros would look like a talker."""
-    signal = timeline.read(start, stop, channels)
-    for column, node in enumerate(timeline.owners[channels]):
-        if timeline.nodes[node].is_lossy:
-            noise = timeline.nodes[node].noise(start + cell_centres(stop - start, timeline.rate))
-            sent = np.isfinite(noise)
-            hiss = np.random.default_rng([start, column]).standard_normal(stop - start, np.float32)
-            signal[:, column] += np.sqrt(FILL * usual_noise(sent[:, None], noise[:, None])) * hiss
-            signal[:, column] *= samples_of(sent, timeline.rate, stop - start)
-    return signal
-
-
-def presence(signal: Array, rate: int) -> Array:
-    """(cells, channels): false where a node was away or a microphone was dead."""
-    size = round(CELL_S * rate)
-    cells = excerpt(signal, 0, -(-len(signal) // size) * size).T.reshape(signal.shape[1], -1, size)
-    return (np.ascontiguousarray(cells) != cells[..., :1]).any(axis=-1).T
-
-
-def usual_noise(present: Array, noise: Array) -> Array:
-    """Each channel's median, over the cells in which it is there."""
-    return np.array(
-        [np.median(own[there]) if there.any() else 0 for own, there in zip(noise.T, present.T, strict=True)]
-    )
-
-
-def guiding(present: Array, powers: Array, noise: Array, rate: int) -> Array:
-    """`present`, less the coarse or seldom sent channels wherever two better ones are there."""
-    usual = usual_noise(present, noise)
-    shares = (steady := present & (noise <= STARVED * usual)).mean(axis=0) / max(present.any(axis=1).mean(), 1e-9)
-    is_fine = (powers >= GUIDE_SNR * usual * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
-    good = steady & (is_fine | ~noise.any(axis=0))
-    return np.where(good.sum(axis=1, keepdims=True) < 2, present, good)
-
-
-def samples_of(cells: Array, rate: int, length: int) -> Array:
-    return np.repeat(cells, round(CELL_S * rate), axis=0)[:length]
-
-
-def best_array(present: Array, wanted: Array, *, most: int, time_weight: float) -> Array:
-    """The channels that are present together, weighing their number against the wanted cells they cover."""
-    patterns, counts = np.unique(present[wanted], axis=0, return_counts=True)
-    common = patterns[np.argsort(-counts)[:64]]
-    covered = (common[:, None] <= patterns).all(axis=-1) @ counts
-    return np.flatnonzero(common[(covered**time_weight * np.minimum(common.sum(axis=1), most)).argmax()])
-
-
-def _coded(signal: Array, noise: Array, guides: Array, rate: int) -> filters.Coded | None:
-    lossy = np.flatnonzero(((noise > 0) & np.isfinite(noise)).any(axis=0))
-    if not len(lossy):
-        return None
-    others = np.setdiff1d(lossy, guides)
-    return filters.Coded(signal[:, others], cell_centres(len(signal), rate), noise[:, np.r_[guides, others]])
 
 
 class BlockSeparator:
@@ -92,12 +24,8 @@ class BlockSeparator:
     def __call__(self, signal: Array, noise: Array) -> Array:
         """`noise` is what coding added in each cell. Channels past the known ones are coded, and only ever helpers."""
         rate, own = self._rate, slice(len(self._known))
-        present = guiding(
-            presence(signal[:, own], rate) & np.isfinite(noise[:, own]),
-            (signal[:, own] ** 2).mean(axis=0),
-            noise[:, own],
-            rate,
-        )
+        present = presence(signal[:, own], rate) & np.isfinite(noise[:, own])
+        present = guiding(present, (signal[:, own] ** 2).mean(axis=0), noise[:, own], rate)
         talkers = np.zeros((len(signal), len(self._targets)), np.float32)
         weight = np.zeros((len(signal), 1), np.float32)
         done = np.zeros(len(present), bool)
@@ -119,7 +47,7 @@ class BlockSeparator:
             if imitating:
                 estimate = filters.imitate(part, rate, taught, examples)
             else:
-                coded = _coded(signal[crop] * inside, noise[cells[0] : cells[1] + 1], channels, rate)
+                coded = coded_part(signal[crop] * inside, noise[cells[0] : cells[1] + 1], channels, rate)
                 estimate = self._fit(part, channels, region.sum() * CELL_S, taught, examples, coded)
             share = self._faded(region, len(signal))[crop] * inside * (1 - weight[crop])
             talkers[crop] += share * estimate
@@ -149,7 +77,7 @@ class BlockSeparator:
         seconds: float,
         taught: Array,
         examples: Array,
-        coded: filters.Coded | None,
+        coded: Coded | None,
     ) -> Array:
         activity, out = self._activity(signal, channels), np.zeros_like(examples)
         speaking = np.arange(len(self._targets)) if self._all_speak or len(channels) < 2 else activity.heard()

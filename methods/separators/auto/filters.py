@@ -5,51 +5,26 @@ them, long beamformers then refine it in the bands where one direction per talke
 few, or with coarsely coded ones, a local Gaussian model does.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 import soxr
 
 from wasn.dsp import Array
 from wasn.dsp.angular_mixture import AngularMixture, refine
-from wasn.dsp.correlation import fft_size
-from wasn.dsp.framing import spans
 from wasn.dsp.hermitian import loaded, outer_products, weighted_sums
-from wasn.dsp.stft import HANN_POWER, frame_starts, istft, power, smoothed, stft
+from wasn.dsp.stft import HANN_POWER, istft, power, smoothed, stft
 from wasn.methods.separators.auto import gaussian
 from wasn.methods.separators.auto.census import Activity
+from wasn.methods.separators.auto.coded import Coded
+from wasn.methods.separators.auto.frames import bands, frame
 
-BAND_HZ = 1000  # bins are processed in bands this wide, which bounds the memory
 BEAM_FRAMES_S = (0.32, 0.64, 1.28)
 BEAM_ITERATIONS = 4
 TRIAL_RATE = 4000
 HISS_FROM_HZ = 2500
 SMOOTHING_HZ = 40
 POOR_FIT = 0.06  # the unexplained share of the energy at which both estimates count equally
-GAUSSIAN_FRAME_S, LEAST_GAUSSIAN_FRAMES = 0.64, 25
-GAUSSIAN_ITERATIONS = ((4000, 6), (8000, 4))  # below so many Hz
 CLEAR_SNR = 5  # in a band, for a coded channel to shape the masks there
 LOWEST_VOICE_HZ = 62  # below it there is only rumble, which few or coarse microphones give to the wrong talker
-QUIET_SHARE, STEADY_SHARE = 0.03, 0.1  # of frames; and of their power, the part that is taken for steady noise
-
-
-class Coded(NamedTuple):
-    """What a lossy codec adds to a fit."""
-
-    others: Array  # (samples, channels) that are too coarse or too seldom there to guide the first estimate
-    centres: Array  # in samples
-    noise: Array  # (centres, channels), of the guides and then those others
-
-
-def _frame(seconds: float, rate: int) -> tuple[int, int]:
-    size = fft_size(max(32, round(0.9 * seconds * rate)))
-    return size, size // 4
-
-
-def _bands(size: int, rate: int) -> Iterator[slice]:
-    bins = size // 2 + 1
-    return (slice(*span) for span in spans(0, bins, -(-bins // max(1, rate // 2 // BAND_HZ))))
 
 
 def _least_squares(inputs: Array, outputs: Array) -> Array:
@@ -65,7 +40,7 @@ def _wiener(spectra: Array, posteriors: Array, targets: Array) -> Array:
 
 def _mask_frame(seconds: float, channels: int, rate: int) -> tuple[int, int]:
     """The longest frame that leaves enough frames to fit a covariance to."""
-    return _frame(min(seconds / (13 * max(channels, 3)), 0.512), rate)
+    return frame(min(seconds / (13 * max(channels, 3)), 0.512), rate)
 
 
 def _masked(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array) -> Array:
@@ -73,7 +48,7 @@ def _masked(signal: Array, rate: int, seconds: float, activity: Activity, target
     size, hop = _mask_frame(seconds, signal.shape[1], rate)
     spectra, priors = stft(signal, size, hop), activity.at(len(signal), size, hop)
     talkers, below = [], priors
-    for band in _bands(size, rate):
+    for band in bands(size, rate):
         clear = spectra[band]
         if noise.any() and (keep := power(clear).mean(axis=(0, 1)) >= CLEAR_SNR * HANN_POWER * noise).sum() > 1:
             clear = clear[..., keep]
@@ -108,7 +83,7 @@ def _beam_frame_s(signal: Array, first: Array, rate: int, seconds: float, target
     low = soxr.resample(np.c_[signal, first], rate, TRIAL_RATE, "LQ")
 
     def misfit(length_s: float) -> float:
-        size, hop = _frame(length_s, TRIAL_RATE)
+        size, hop = frame(length_s, TRIAL_RATE)
         spectra, talkers = np.split(stft(low, size, hop)[size // 8 : size // 4], [signal.shape[1]], axis=-1)
         return float(_beamform(spectra, talkers, targets, round(SMOOTHING_HZ * length_s / 2), 3)[1].mean())
 
@@ -117,7 +92,7 @@ def _beam_frame_s(signal: Array, first: Array, rate: int, seconds: float, target
 
 def _with_remainder(signal: Array, talkers: Array, rate: int, targets: Array, lowest_hz: float) -> Array:
     """Shares out what the beamformers left, mostly late reverberation, and mutes what they let through."""
-    size, hop = _frame(0.128, rate)
+    size, hop = frame(0.128, rate)
     spectra = stft(talkers, size, hop)
     variance = power(spectra)
     lingering = variance + 0.7 * np.roll(variance, 2, axis=1) + 0.4 * np.roll(variance, 4, axis=1) + 1e-20
@@ -133,7 +108,7 @@ def _with_remainder(signal: Array, talkers: Array, rate: int, targets: Array, lo
 
 def _denoised(signal: Array, rate: int, targets: Array) -> Array:
     """One talker alone: a Wiener filter against the noise of the quietest frames."""
-    size, hop = _frame(0.064, rate)
+    size, hop = frame(0.064, rate)
     spectra = stft(signal, size, hop)
     energy = power(spectra).sum(axis=(0, 2))
     quiet = (energy > 0) & (energy <= np.quantile(energy[energy > 0], 0.05))
@@ -142,39 +117,13 @@ def _denoised(signal: Array, rate: int, targets: Array) -> Array:
     return istft(spectra @ _least_squares(spectra, speech), hop, len(signal))
 
 
-def _steady_noise(signal: Array, rate: int, size: int) -> Array:
-    """Its power in the bins of a frame of this size, from the quietest short frames: (channels, bins, 1)."""
-    short = _frame(0.064, rate)[0]
-    powers = smoothed(power(stft(signal, short, short)), 4)
-    floors = np.quantile(powers[:, powers[1].any(axis=-1)], QUIET_SHARE, axis=1)
-    return STEADY_SHARE * floors.T[:, np.arange(size // 2 + 1) * short // size, None]
-
-
-def _gaussian(signal: Array, first: Array, rate: int, seconds: float, targets: Array, coded: Coded | None) -> Array:
-    size, hop = _frame(min(GAUSSIAN_FRAME_S, seconds / LEAST_GAUSSIAN_FRAMES), rate)
-    signal = np.hstack([signal, coded.others]) if coded else signal
-    spectra, talkers = (np.moveaxis(stft(each, size, hop), -1, 0) for each in (signal, first))
-    noise = np.zeros((signal.shape[1], 1, spectra.shape[-1]), np.float32)
-    if coded:
-        centres = frame_starts(len(signal), size, hop) + size * np.array([[0.3], [0.5], [0.7]])
-        cells = np.searchsorted(coded.centres, centres).clip(max=len(coded.centres) - 1)
-        noise[:, 0] = HANN_POWER * coded.noise[cells].mean(axis=0).T
-    steady = _steady_noise(signal, rate, size)
-    for band in _bands(size, rate):
-        if iterations := next((count for hz, count in GAUSSIAN_ITERATIONS if band.stop - 4 <= hz * size / rate), 0):
-            parts = spectra[:, band], noise + steady[:, band], talkers[:, band]
-            means, steering = gaussian.refined(*parts, size / rate, iterations)
-            talkers[:, band] = means * steering[:, np.arange(len(targets)), targets].T[..., None]
-    return istft(np.moveaxis(talkers, 0, -1), hop, len(signal))
-
-
 def _beamformed(signal: Array, first: Array, rate: int, seconds: float, targets: Array, *, is_good: bool) -> Array:
     """A first estimate that `is_good` needs only what the longest beamformers add, and keeps half of the say."""
     frame_s = min(BEAM_FRAMES_S[-1], seconds / 14) if is_good else _beam_frame_s(signal, first, rate, seconds, targets)
-    size, hop = _frame(frame_s, rate)
+    size, hop = frame(frame_s, rate)
     say, iterations = (0.5, BEAM_ITERATIONS // 2) if is_good else (1, BEAM_ITERATIONS)
     spectra, talkers = stft(signal, size, hop), stft(first, size, hop)
-    for band in _bands(size, rate):
+    for band in bands(size, rate):
         width = int(np.clip(SMOOTHING_HZ * size / rate / 2, 1, band.stop - band.start - 1))
         beams, misfit = _beamform(spectra[band], talkers[band], targets, width, iterations)
         if signal.shape[1] == len(targets):
@@ -195,7 +144,7 @@ def extract(
     if signal.shape[1] == 1:
         return talkers
     if is_refined := bool(coded) or spare < 0:
-        talkers = _gaussian(signal, talkers, rate, seconds, targets, coded)
+        talkers = gaussian.refined(signal, talkers, rate, seconds, targets, coded)
     if spare >= is_refined:
         talkers = _beamformed(signal, talkers, rate, seconds, targets, is_good=is_refined)
     return _with_remainder(signal, talkers, rate, targets, LOWEST_VOICE_HZ * is_refined)
@@ -203,7 +152,7 @@ def extract(
 
 def imitate(signal: Array, rate: int, taught: Array, talkers: Array) -> Array:
     """Separates a stretch too short to learn from, as a better array did on the `taught` samples nearby."""
-    size, hop = _frame(min(0.512, taught.sum() / rate / 12), rate)
+    size, hop = frame(min(0.512, taught.sum() / rate / 12), rate)
     spectra, lesson, answers = (stft(part, size, hop) for part in (signal, signal * taught, talkers * taught))
     estimate = spectra @ _least_squares(lesson, answers)
     if 1 < signal.shape[1] <= talkers.shape[1]:
@@ -215,7 +164,7 @@ def imitate(signal: Array, rate: int, taught: Array, talkers: Array) -> Array:
 
 def recoloured(talkers: Array, rate: int, taught: Array, examples: Array) -> Array:
     """Each talker filtered to sound as its example does, which another microphone heard."""
-    size, hop = _frame(0.512, rate)
+    size, hop = frame(0.512, rate)
     spectra, lesson, answers = (stft(part, size, hop) for part in (talkers, talkers * taught, examples * taught))
     energy = power(lesson).sum(axis=1, keepdims=True)
     prior = 0.01 * energy.mean(axis=-1, keepdims=True) + 1e-20  # a talker with no example stays as it is

@@ -11,15 +11,47 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.hermitian import loaded
-from wasn.dsp.stft import power, smoothed
+from wasn.dsp.stft import HANN_POWER, frame_starts, istft, power, smoothed, stft
+from wasn.methods.separators.auto.coded import Coded
+from wasn.methods.separators.auto.frames import bands, frame
 
 MISFIT, HISS = 0.003, 0.001  # what one direction per talker cannot explain, of the power at a point and in its bin
 LEAST_VARIANCE = 1e-3  # of a talker's mean in its bin
 DAMPING, LONGEST_STEP, COUPLING = 10, 0.3, 0.9
 SMOOTHING_HZ = 40
+FRAME_S, LEAST_FRAMES = 0.64, 25
+ITERATIONS = ((4000, 6), (8000, 4))  # below so many Hz
+QUIET_SHARE, STEADY_SHARE = 0.03, 0.1  # of frames; and of their power, the part that is taken for steady noise
 
 
-def refined(mixture: Array, noise: Array, talkers: Array, frame_s: float, iterations: int) -> tuple[Array, Array]:
+def refined(signal: Array, first: Array, rate: int, seconds: float, targets: Array, coded: Coded | None) -> Array:
+    """From a `first` estimate, each talker as its target channel hears it. Both are (samples, talkers)."""
+    size, hop = frame(min(FRAME_S, seconds / LEAST_FRAMES), rate)
+    signal = np.hstack([signal, coded.others]) if coded else signal
+    spectra, talkers = (np.moveaxis(stft(each, size, hop), -1, 0) for each in (signal, first))
+    noise = np.zeros((signal.shape[1], 1, spectra.shape[-1]), np.float32)
+    if coded:
+        centres = frame_starts(len(signal), size, hop) + size * np.array([[0.3], [0.5], [0.7]])
+        cells = np.searchsorted(coded.centres, centres).clip(max=len(coded.centres) - 1)
+        noise[:, 0] = HANN_POWER * coded.noise[cells].mean(axis=0).T
+    steady = _steady_noise(signal, rate, size)
+    for band in bands(size, rate):
+        if iterations := next((count for hz, count in ITERATIONS if band.stop - 4 <= hz * size / rate), 0):
+            parts = spectra[:, band], noise + steady[:, band], talkers[:, band]
+            means, steering = _refined_band(*parts, size / rate, iterations)
+            talkers[:, band] = means * steering[:, np.arange(len(targets)), targets].T[..., None]
+    return istft(np.moveaxis(talkers, 0, -1), hop, len(signal))
+
+
+def _steady_noise(signal: Array, rate: int, size: int) -> Array:
+    """Its power in the bins of a frame of this size, from the quietest short frames: (channels, bins, 1)."""
+    short = frame(0.064, rate)[0]
+    powers = smoothed(power(stft(signal, short, short)), 4)
+    floors = np.quantile(powers[:, powers[1].any(axis=-1)], QUIET_SHARE, axis=1)
+    return STEADY_SHARE * floors.T[:, np.arange(size // 2 + 1) * short // size, None]
+
+
+def _refined_band(mixture: Array, noise: Array, talkers: Array, frame_s: float, iterations: int) -> tuple[Array, Array]:
     """The talkers and their steering vectors, from a first estimate. Frames overlap by three quarters.
 
     `noise` is the power of what is known to be no talker, and infinite where a channel is missing.

@@ -3,16 +3,9 @@
 import numpy as np
 
 from wasn.dsp import Array
+from wasn.methods.separators.auto.cells import best_array, cell_centres, presence, samples_of
 from wasn.methods.separators.auto.census import Census, take_census
-from wasn.methods.separators.auto.coverage import (
-    best_array,
-    cell_centres,
-    filled,
-    guiding,
-    presence,
-    samples_of,
-    usual_noise,
-)
+from wasn.methods.separators.auto.coded import filled, guiding, usual_noise
 from wasn.methods.timeline import Timeline
 
 MOST_CHANNELS = 8

@@ -1,15 +1,13 @@
 """`danse` in a node: it fuses its microphones, hears the others' fused signals, and may be asked for the talker."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import msgpack
 import numpy as np
 
 from wasn.dsp import Array
-from wasn.dsp.framing import convert_rate, spans
-from wasn.dsp.resample import warp
 from wasn.dsp.time_map import TimeMap
 from wasn.methods.separators.danse.activity import decode_activity, encode_activity, refined
 from wasn.methods.separators.danse.enhancer import Enhancer
@@ -17,29 +15,23 @@ from wasn.methods.separators.danse.fusion import updated
 from wasn.methods.separators.danse.gevd import filtered
 from wasn.methods.separators.danse.view import View
 from wasn.methods.separators.danse.wire import ENHANCE, FUSE, KEEP, LIST, REPEAT, Block, as_frames, from_frames
+from wasn.methods.separators.in_nodes import Recorder
 from wasn.protocol.limits import CENTER, EVERYONE
-from wasn.protocol.method import Device, Message, NodeHalf
-from wasn.storage.tape import Tape
+from wasn.protocol.method import Device, Message
 
 KEPT_FRAMES = 512  # of each other node: two of the longest blocks, with repeats
 TALKER_BITS = 8  # per sample: the codec's error is then far below the filter's
 
 
-class DanseNode(NodeHalf):
-    """Keeps its sound, because the rounds begin only when that has been aligned."""
-
+class DanseNode(Recorder):
     def __init__(self, device: Device, kbps: float) -> None:
-        self._device, self._kbps = device, kbps
-        self._tapes = {device.rate: Tape(device.microphones)}
+        super().__init__(device)
+        self._kbps = kbps
         self._heard = defaultdict[int, deque[Message]](lambda: deque(maxlen=KEPT_FRAMES))
         self._sent: list[Message] = []  # of the latest block
         self._enhancer = Enhancer()
         self._fusion: Array | None = None
         self._latest: tuple[Block, Array, Array] | None = None  # with its microphones and its activity
-
-    def hear(self, block: Array) -> Iterable[Message]:
-        self._tapes[self._device.rate].append(block)
-        return ()
 
     def receive(self, message: Message) -> Iterator[Message]:
         if message.sender != CENTER:
@@ -69,7 +61,7 @@ class DanseNode(NodeHalf):
 
         For the first block it has those of the nodes whose turn came earlier.
         """
-        own, covered = self._synchronized(block, TimeMap.from_knots(knots) if knots else None)
+        own, covered = self._own_sound(block, TimeMap.from_knots(knots) if knots else None)
         microphones, alone = own.shape[1], View(own, block.size, block.rate)
         view = self._view(block, own)
         activity = refined(view, decode_activity(given)) if given else self._enhancer.first_guess(alone)
@@ -89,16 +81,11 @@ class DanseNode(NodeHalf):
         others = (from_frames(frames, block) for _, frames in sorted(self._heard.items()))
         return View(np.hstack([own, *filter(np.any, others)]), block.size, block.rate)
 
-    def _synchronized(self, block: Block, time_map: TimeMap | None) -> tuple[Array, list[tuple[int, int]]]:
+    def _own_sound(self, block: Block, time_map: TimeMap | None) -> tuple[Array, list[tuple[int, int]]]:
         """Its microphones on the timeline's clock, with offset and skew undone, and the samples that they cover."""
-        device, rate, samples = self._device, block.rate, block.stop - block.start
+        rate, samples = block.rate, block.stop - block.start
         if time_map is None:
-            return np.zeros((samples, device.microphones), np.float32), []
-        if rate not in self._tapes:
-            tape = self._tapes[device.rate]
-            blocks = (tape.read(*span) for span in spans(0, len(tape), round(device.rate)))
-            converted = convert_rate(blocks, device.rate, rate, channels=device.microphones)
-            self._tapes[rate] = Tape.of(converted, device.microphones)
-        own = warp(self._tapes[rate].read, time_map, block.start, block.stop, rate=rate, channels=device.microphones)
+            return np.zeros((samples, self._device.microphones), np.float32), []
+        own = self.synchronized(time_map, block.start, block.stop, rate)
         edges = np.array([[piece.start_s, piece.end_s] for piece in time_map.pieces()]) * rate - block.start
         return own, [(start, stop) for start, stop in edges.clip(0, samples).astype(int).tolist() if start < stop]

@@ -1,6 +1,6 @@
 """A node's half: it answers the center's requests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgpack
@@ -8,28 +8,17 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.copies import distinct_channels
-from wasn.dsp.framing import convert_rate, spans
-from wasn.dsp.resample import warp
+from wasn.dsp.framing import spans
 from wasn.dsp.stft import stft
 from wasn.dsp.time_map import TimeMap
 from wasn.methods.codecs.base import CODECS
 from wasn.methods.separators.distributed_em.link import Link
 from wasn.methods.separators.distributed_em.local import LocalModel, one_hot
-from wasn.protocol.method import Device, Message, NodeHalf
-from wasn.storage.tape import Tape
+from wasn.methods.separators.in_nodes import Recorder
+from wasn.protocol.method import Message
 
 
-class LocalEm(NodeHalf):
-    """Keeps its sound, because the rounds begin only when that has been aligned."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._tapes = {device.rate: Tape(device.microphones)}
-
-    def hear(self, block: Array) -> Iterable[Message]:
-        self._tapes[self._device.rate].append(block)
-        return ()
-
+class LocalEm(Recorder):
     def receive(self, message: Message) -> Iterator[Message]:
         request = msgpack.unpackb(message.data)
         if "span" in request:
@@ -57,9 +46,5 @@ class LocalEm(NodeHalf):
 
     def _spectra(self, knots: list[list[float]], start: int, stop: int, rate: int, hop: int) -> Array:
         """This node's sound on the reference's time axis, as far as alignment knows it."""
-        own, channels = self._tapes[self._device.rate], self._device.microphones
-        if rate not in self._tapes:
-            blocks = (own.read(*span) for span in spans(0, len(own), round(self._device.rate)))
-            self._tapes[rate] = Tape.of(convert_rate(blocks, self._device.rate, rate, channels=channels), channels)
-        signal = warp(self._tapes[rate].read, TimeMap.from_knots(knots), start, stop, rate=rate, channels=channels)
+        signal = self.synchronized(TimeMap.from_knots(knots), start, stop, rate)
         return stft(signal[:, distinct_channels(signal, rate) or [0]], 2 * hop, hop)

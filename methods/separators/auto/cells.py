@@ -1,0 +1,32 @@
+"""Which channels have sound when, in cells of a few milliseconds."""
+
+import numpy as np
+
+from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
+
+CELL_S = 0.016
+
+
+def cell_centres(samples: int, rate: int) -> Array:
+    size = round(CELL_S * rate)
+    return np.minimum(np.arange(0, samples, size) + size // 2, samples - 1)
+
+
+def presence(signal: Array, rate: int) -> Array:
+    """(cells, channels): false where a node was away or a microphone was dead."""
+    size = round(CELL_S * rate)
+    cells = excerpt(signal, 0, -(-len(signal) // size) * size).T.reshape(signal.shape[1], -1, size)
+    return (np.ascontiguousarray(cells) != cells[..., :1]).any(axis=-1).T
+
+
+def samples_of(cells: Array, rate: int, length: int) -> Array:
+    return np.repeat(cells, round(CELL_S * rate), axis=0)[:length]
+
+
+def best_array(present: Array, wanted: Array, *, most: int, time_weight: float) -> Array:
+    """The channels that are present together, weighing their number against the wanted cells they cover."""
+    patterns, counts = np.unique(present[wanted], axis=0, return_counts=True)
+    common = patterns[np.argsort(-counts)[:64]]
+    covered = (common[:, None] <= patterns).all(axis=-1) @ counts
+    return np.flatnonzero(common[(covered**time_weight * np.minimum(common.sum(axis=1), most)).argmax()])
