@@ -14,19 +14,21 @@ if TYPE_CHECKING:
     from wasn.fusion_center.job import Job
 
 USUAL_LOAD, PEAK_LOAD = 0.6, 0.9  # of what a radio can carry
+FEATURE_SHARE, FEATURE_BPS = 1 / 16, (250, 1000)  # of a budget that also has to buy audio; and at least and at most
+PROTOCOL_BPS = 1500  # left for it where there are only features, which is enough from 10 s of sound on
 LOSSLESS_KBPS = 1500  # a radio with so much for each node needs no budget
 
 
 def with_budget(job: "Job") -> "Job":
     codec, senders, kbps = job.audio_codec, len(job.nodes) - 1, job.budget_kbps
     if job.budget and kbps in (None, job.budget.kbps):
-        return replace(job, align=job.align or _features_for(job.budget.kbps))
+        return replace(job, align=job.align or _features_for(job, job.budget.kbps))
     if kbps is None:
         kbps = max(round(USUAL_LOAD * job.radio_model.KBPS / max(senders, 1), 1), LEAST_KBPS)
         if job.codec or not (job.mixtures_needed and senders) or kbps >= LOSSLESS_KBPS:
             return job
     _check(job, kbps)
-    align = job.align or _features_for(kbps)
+    align = job.align or _features_for(job, kbps)
     aligner, radio_kbps = ALIGNERS.parse(align), PEAK_LOAD * job.radio_model.KBPS
     budget = replace(
         Budget(**vars(codec)) if isinstance(codec, Mdct) else Budget(),
@@ -37,12 +39,13 @@ def with_budget(job: "Job") -> "Job":
     if job.task == "separate":
         budget = budget.for_separating(len(job.nodes), every_node=aligner.works_on_audio)
     elif job.task == "align":
-        budget = replace(budget, microphones=1)
+        budget = replace(budget, microphones=1, senders=None if aligner.works_on_audio else 0)
     return replace(job, codec=str(budget), align=align)
 
 
-def _features_for(kbps: float) -> str:
-    return str(SparsePhase(bps=Budget.sync_bps_for(kbps)))
+def _features_for(job: "Job", kbps: float) -> str:
+    bps = 1000 * kbps * FEATURE_SHARE if job.mixtures_needed else 1000 * kbps - PROTOCOL_BPS
+    return str(SparsePhase(bps=round(min(max(bps, FEATURE_BPS[0]), FEATURE_BPS[1]))))
 
 
 def _check(job: "Job", kbps: float) -> None:

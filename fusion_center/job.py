@@ -126,7 +126,8 @@ class Job:
 
     def streams_all_audio(self, node: str) -> bool:
         """Whether any sound that it has not sent is missing. Under a budget, the fusion center may not want it."""
-        return self.streams_audio(node) and not (self.budget and self.budget.senders and node != self.nodes[0])
+        is_steered = self.budget and self.budget.senders is not None and node != self.nodes[0]
+        return self.streams_audio(node) and not is_steered
 
     def resolved(self, plugins: Plugins, *, simulated: bool = False) -> "Job":
         """Checked, and with every default spelled out."""

@@ -68,9 +68,13 @@ def process(
                     job, timeline, network, out, stems[layout.axis.take.name], partial(progress, "separating")
                 )
             except OneMicrophone as refusal:
-                if all(node["state"] in ("reference", "locked") for node in result["nodes"]):
+                is_whole = all(node["state"] in ("reference", "locked") for node in result["nodes"])
+                if is_whole and not (job.budget and len(job.nodes) > 1):
                     raise
-                result["not_separated"] = str(refusal)  # the input had more, so what there is is worth keeping
+                # The input had more, so what there is is worth keeping.
+                result["not_separated"] = (
+                    "the budget bought too little audio from the nodes" if is_whole else str(refusal)
+                )
     with watch.stage("synchronization"):
         result |= _convert(job, result, out, [*set_aside.values()])
     for node in result["nodes"]:

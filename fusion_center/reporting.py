@@ -49,7 +49,7 @@ def conclude(
     behind_s = max(node["behind_s"] for node in nodes)
     budget = _budget(job, center, ledger)
     return result | {
-        "status": "degraded" if troubled or (budget and budget["overspent"]) else "ok",
+        "status": "degraded" if troubled or "not_separated" in result or (budget and budget["overspent"]) else "ok",
         "budget": budget,
         "troubled": troubled,
         "nodes": nodes,

@@ -103,10 +103,6 @@ class Timeline:
         """The first channel of each node."""
         return np.searchsorted(self.owners, np.arange(len(self.nodes)))
 
-    def noise(self, samples: Array) -> Array:
-        """Each node's, for each of its channels: (samples, channels)."""
-        return np.stack([node.noise(samples) for node in self.nodes], axis=1)[:, self.owners]
-
     def only(self, node: int) -> Self:
         return replace(self, nodes=[self.nodes[node]])
 

@@ -177,3 +177,23 @@ def test_sixteen_kbits_come_near_lossless_on_real_speech(real_speech):
     )
     assert coded["sdr_improvement_db"] > lossless["sdr_improvement_db"] - 4
     assert coded["after"]["stoi"] > lossless["after"]["stoi"] - 0.06
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"budget": 16}, {"codec": "mdct:kbps=14,microphones=1"}])
+@pytest.mark.parametrize("mute", ["at=4.4,duration=4", "at=0,duration=8"])
+def test_muted_nodes_leave_the_network_no_worse_than_the_reference(options, mute):
+    faults = [f"dead:node={node},{mute}" for node in "bc"]
+    result = simulate(changes={"duration_s": 14}, talkers=3, render_at="reference", faults=faults, **options)
+    assert gain_over_the_reference_db(result) > -1
+
+
+def test_features_alone_get_their_usual_rate_and_no_orders():
+    result = simulate(budget=8, separator="none")
+    assert result.report["settings"]["align"] == "sparse-phase:bps=1000"
+    assert [node["bytes"]["audio"]["wire"] for node in result.report["nodes"][1:]] == [0, 0]
+
+
+def test_a_budget_that_buys_no_second_microphone_says_so():
+    result = simulate(changes={"nodes.microphones": 1}, budget=1.5)
+    assert result.status == "degraded" and "budget bought too little" in result.report["not_separated"]

@@ -76,6 +76,8 @@ def _budget_notes(report: Report, job: Job) -> Iterator[str]:
         yield f"{used}."
     else:
         yield f"{used}; {', '.join(senders) or 'no node'} sent audio, and the others only features."
+    if job.budget and 0 < job.budget.radio_kbps < budget["kbps"] * (len(report["nodes"]) - 1):
+        yield "The radio carries less than that budget."
     if budget["overspent"]:
         yield "The budget cannot cover the features and the protocol, or the frames that had to be sent again."
 

@@ -24,6 +24,16 @@ def _trouble(node: Node) -> str:
     return "arrived only in part" if node["missing_s"] and not node["unmatched"] else "matches only in part"
 
 
+def _beside_the_reference(report: Report) -> str:
+    """Gains at other nodes start from other mixtures, so then it is the results that are compared."""
+    scores, reference = report["scores"], report["nodes"][0]["name"]
+    if (alone := scores.get("reference_alone", {})).get("sdr_improvement_db") is None:
+        return ""
+    if all(talker["node"] == reference for talker in report["talkers"]):
+        return f" ({alone['sdr_improvement_db']:+.1f} for the reference alone)"
+    return f", to {scores['after']['sdr_db']:.1f} (the reference alone reaches {alone['after']['sdr_db']:.1f})"
+
+
 def verdict(report: Report) -> str:
     nodes, names = report["nodes"], {*report["troubled"]}
     troubled = [f"{node['name']} {_trouble(node)}" for node in nodes if node["name"] in names]
@@ -36,10 +46,7 @@ def verdict(report: Report) -> str:
     if "not_separated" in report:
         parts.append("nothing separated")
     if (gain_db := report.get("scores", {}).get("sdr_improvement_db")) is not None:
-        alone_db = report["scores"].get("reference_alone", {}).get("sdr_improvement_db")
-        parts.append(
-            f"SDR {gain_db:+.1f} dB" + (f" ({alone_db:+.1f} for the reference alone)" if alone_db is not None else "")
-        )
+        parts.append(f"SDR {gain_db:+.1f} dB{_beside_the_reference(report)}")
     if report["budget"] and report["budget"]["overspent"]:
         parts.insert(0, "over the budget")
     return f"{'Degraded' if report['status'] == 'degraded' else 'Done'}: {', '.join(parts)}."

@@ -20,7 +20,6 @@ from wasn.protocol.method import CenterHalf, Device, NodeHalf
 from wasn.protocol.settings import setting
 
 LEAST_KBPS, MOST_KBPS = 1, 100_000
-SYNC_SHARE, SYNC_BPS = 1 / 16, (250, 1000)
 # A few good channels separate better than many poor ones: n senders share n² times this.
 SENDER_KBPS, MOST_SENDERS = 7.5, 6
 MICROPHONE_KBPS = 24
@@ -33,14 +32,10 @@ class Budget(Mdct):
     name = "budget"
 
     kbps: float = setting(16, "kbit/s on the wire, all traffic included, as a mean per node", LEAST_KBPS, MOST_KBPS)
-    senders: int = setting(0, "how many nodes send audio at a time; 0 is all", 0, MAX_NODES)
+    senders: int | None = setting(None, "how many nodes send audio at a time; by default all", 0, MAX_NODES)
     sync_bps: float = setting(1000, "what each node's features are expected to take", 0, 1e6)
     radio_kbps: float = setting(0, "the most that all nodes may send in any second; 0 is no limit", 0, 1e9)
     talkers_only: bool = setting(False, "mixes the microphones, and leaves out steady noise")
-
-    @classmethod
-    def sync_bps_for(cls, kbps: float) -> int:
-        return round(min(max(1000 * kbps * SYNC_SHARE, SYNC_BPS[0]), SYNC_BPS[1]))
 
     def for_separating(self, nodes: int, *, every_node: bool) -> "Budget":
         """With the senders and microphones that its bits are best spent on."""
@@ -55,7 +50,7 @@ class Budget(Mdct):
         return VOICE_BANDS if self.talkers_only else ALL_BANDS
 
     def seats(self, nodes: int) -> int:
-        return min(self.senders or nodes, nodes - 1)
+        return nodes - 1 if self.senders is None else min(self.senders, nodes - 1)
 
     def _audio_bytes_per_s(self, nodes: int, senders: int) -> float:
         each = 125 * self.kbps - self.sync_bps / 8 - IDLE_BYTES_PER_S
@@ -73,4 +68,4 @@ class Budget(Mdct):
         return Sender(self, device)
 
     def center_half(self) -> CenterHalf:
-        return Allocation(self)
+        return CenterHalf() if self.senders == 0 else Allocation(self)

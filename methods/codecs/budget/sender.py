@@ -93,7 +93,7 @@ class Sender(NodeHalf):
         values = grid.analysed(block - block.mean(axis=0) * self._budget.talkers_only)
         values *= self._order.bands >> np.searchsorted(BAND_EDGES_HZ, grid.frequencies_hz) - 1 & 1
         energies = (values**2).reshape(grid.hops, -1).mean(axis=1)
-        if self._is_silence(energies) and self._budget.talkers_only and most >= 1:
+        if self._is_silence(energies) and self._budget.talkers_only and most >= 1 and energies.any():
             data = bytes([code_of(float(np.sqrt(energies.mean() / ERROR)))])
         else:
             data = self._control.coded(grid, values, bytes_per_s, most)

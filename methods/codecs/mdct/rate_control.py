@@ -44,7 +44,7 @@ class RateControl:
         self._costs, self._seconds = fade * self._costs + own, fade * self._seconds + seconds
         code = finest(self._bias * self._costs / self._seconds, bytes_per_s)
         code = max(code, code_of(float(np.abs(values).max()) / LARGEST))
-        while most >= 1 and code < CODES:
+        while most >= 1 and values.any() and code < CODES:
             code = max(code, finest(self._bias * own, most))
             data = grid.coded(values, code)
             if len(data) > 1:

@@ -6,7 +6,6 @@ import numpy as np
 
 from wasn.dsp.stft import power
 from wasn.methods.separators.auto.cells import cell_centres
-from wasn.methods.separators.auto.coded import filled
 from wasn.methods.separators.auto.coverage import BlockSeparator
 from wasn.methods.separators.auto.survey import MOST_CHANNELS, Survey
 from wasn.methods.separators.base import Goal, Separator, Talkers
@@ -47,9 +46,10 @@ def _separate(timeline: Timeline, goal: Goal) -> Iterator[Talkers]:
     separator = BlockSeparator(timeline.rate, census, numbers, np.searchsorted(channels, targets), all_speak=one_block)
     blocks = Blocks(timeline)
     for start, stop in blocks:
-        noise = timeline.noise(start + cell_centres(stop - start, timeline.rate)) / survey.levels**2
-        signal, used = filled(timeline, start, stop, channels), channels
+        noise = survey.coding.noise(start + cell_centres(stop - start, timeline.rate)) / survey.levels**2
+        signal, used = survey.coding.read(start, stop, channels), channels
         if len(helpers := np.setdiff1d(survey.lossy[np.isfinite(noise[:, survey.lossy]).any(axis=0)], channels)):
             signal, used = np.hstack([signal, timeline.read(start, stop, helpers)]), np.r_[channels, helpers]
-        talkers = separator(signal / survey.levels[used], noise[:, used]) * survey.levels[targets]
+        usual = (survey.coding.usual / survey.levels**2)[used]
+        talkers = separator(signal / survey.levels[used], noise[:, used], usual) * survey.levels[targets]
         yield blocks.faded(talkers, timeline.owners[targets].tolist())

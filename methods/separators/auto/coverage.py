@@ -21,11 +21,11 @@ class BlockSeparator:
         self._rate, self._census, self._known, self._targets = rate, census, known, targets
         self._all_speak = all_speak
 
-    def __call__(self, signal: Array, noise: Array) -> Array:
-        """`noise` is what coding added in each cell. Channels past the known ones are coded, and only ever helpers."""
+    def __call__(self, signal: Array, noise: Array, usual: Array) -> Array:
+        """`noise` is what coding added in each cell, and `usual`ly. Channels past the known ones only ever help."""
         rate, own = self._rate, slice(len(self._known))
         present = presence(signal[:, own], rate) & np.isfinite(noise[:, own])
-        present = guiding(present, (signal[:, own] ** 2).mean(axis=0), noise[:, own], rate)
+        present = guiding(present, (signal[:, own] ** 2).mean(axis=0), noise[:, own], usual[own], rate)
         talkers = np.zeros((len(signal), len(self._targets)), np.float32)
         weight = np.zeros((len(signal), 1), np.float32)
         done = np.zeros(len(present), bool)
