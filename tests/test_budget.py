@@ -197,3 +197,17 @@ def test_features_alone_get_their_usual_rate_and_no_orders():
 def test_a_budget_that_buys_no_second_microphone_says_so():
     result = simulate(changes={"nodes.microphones": 1}, budget=1.5)
     assert result.status == "degraded" and "budget bought too little" in result.report["not_separated"]
+
+
+def test_only_bands_of_steady_sound_are_left_out_however_many_talk():
+    from types import SimpleNamespace
+
+    from wasn.methods.codecs.budget.hearing import lively_bands
+    from wasn.storage.tape import Tape
+
+    def bands(sound):
+        return lively_bands(SimpleNamespace(rate=RATE, mono=lambda _: Tape.of([sound.astype(np.float32)])))
+
+    crowd = sum(voice(name)[start_s * RATE :][: 4 * RATE] for name in ("john", "cori") for start_s in (0, 9, 18))
+    assert bands(crowd) & 0x0FF8 == 0x0FF8  # 200 to 6,000 Hz
+    assert bands(crowd + 10 * np.sin(2 * np.pi * 560 * np.arange(len(crowd)) / RATE)) & 0x0FF8 == 0x0FF8 - (1 << 5)

@@ -15,8 +15,9 @@ from wasn.protocol.method import feature_rate
 STEP_S = 0.008  # at which levels are compared
 LEAST_OVERLAP_S, RECENT_S = 2.5, 3
 FLOOR_QUANTILE, FLOOR_RISE_DB = 0.02, 0.25
-FRAME_S, SPELL_FRAMES = 0.064, 8
-LIVELY, STIRRED = 1.6, 4  # a band's mean power over that of its quiet spells; its loudest spell over its usual one
+FRAME_S, SPELL_FRAMES = 0.064, 4
+# A band's loudest spell over its quiet ones. Many talkers at once are nearly steady, and a band left out costs dearly.
+LIVELY, QUIET_QUANTILE = 5, 0.05
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,5 @@ def lively_bands(sound: Take) -> int:
     spectra = spectra_at(tape.read(0, len(tape)), slice(None, None, size // 2), size)
     powers = np.add.reduceat(power(spectra[: len(spectra) // SPELL_FRAMES * SPELL_FRAMES]), edges, axis=1)
     spells = powers.reshape(-1, SPELL_FRAMES, len(edges)).mean(axis=1)
-    quiet, usual, loudest = np.quantile(spells, [0.25, 0.5, 1], axis=0)
-    lively = (spells.mean(axis=0) > LIVELY * quiet) | (loudest > STIRRED * usual)
+    lively = spells.max(axis=0) > LIVELY * np.quantile(spells, QUIET_QUANTILE, axis=0)
     return int(np.pad(lively, (0, len(BAND_EDGES_HZ) - len(edges)), "edge") @ (1 << np.arange(len(BAND_EDGES_HZ))))

@@ -18,7 +18,8 @@ BAND_HZ = (150, 3800)
 SEEDS = 8
 LOADING = 1e-2
 SAME_TALKER = (0.055, 0.25)  # the range of the likeness above which two classes are one talker
-SAME_TALKER_AT_A_PAIR = 0.36  # two microphones hear all talkers more alike, given enough sound to tell
+# Few microphones hear all talkers more alike, given enough sound to tell: two, and two with a coded third.
+SAME_TALKER_AT_A_PAIR, SAME_TALKER_AT_THREE = 0.36, 0.26
 SAME_TALKER_IF_TOLD = 0.17
 LEAST_SPEECH_S = 0.9
 SHORT_S = 10
@@ -93,7 +94,8 @@ def take_census(signal: Array, rate: int, talkers: int | None, noise: float = 0.
     priors = _seed(outer, onsets, max(SEEDS, (talkers or 0) + 4), overlap + 1)
     posteriors = refine(outer, priors, 6, loading=LOADING, trust=onsets[:, None])
     least_share = float(np.clip(LEAST_SPEECH_S * rate / len(signal), 0.01, 0.05))
-    same = (SAME_TALKER_AT_A_PAIR,) * 2 if signal.shape[1] == 2 and len(signal) > SHORT_S * rate else SAME_TALKER
+    few = {2: SAME_TALKER_AT_A_PAIR, 3: SAME_TALKER_AT_THREE if noise else None}.get(signal.shape[1])
+    same = (few, few) if few and len(signal) > SHORT_S * rate else SAME_TALKER
     for _ in range(1 if talkers else 2):  # a talker that the seeds missed turns up in the noise class
         shares = _reduce(outer, onsets, posteriors, talkers, least_share, same).mean(axis=0)
         priors = np.r_[shares, np.maximum(1 - shares.sum(axis=0, keepdims=True), 0.02)]
