@@ -20,7 +20,7 @@ LEAST_VARIANCE = 1e-3  # of a talker's mean in its bin
 DAMPING, LONGEST_STEP, COUPLING = 10, 0.3, 0.9
 SMOOTHING_HZ = 40
 FRAME_S, LEAST_FRAMES = 0.64, 25
-ITERATIONS = ((4000, 6), (8000, 4))  # below so many Hz
+ITERATIONS = ((4000, 8), (8000, 5))  # below so many Hz
 QUIET_SHARE, STEADY_SHARE = 0.03, 0.1  # of frames; and of their power, the part that is taken for steady noise
 
 
