@@ -3,8 +3,6 @@
 `noise` is the power that it has added, (cells, channels), and is infinite where it sent nothing.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from wasn.dsp import Array
@@ -18,14 +16,6 @@ MUTED, LEVEL_CELLS = 0.01, 4  # of the expected power, as a mean over so many ce
 STARVED = 10  # times the usual noise, in a frame that had too few bits to guide
 GUIDE_SNR = 3.5  # a coded channel's power over that of its noise below 8 kHz
 GUIDE_PRESENCE = 0.8  # of the time
-
-
-class Coded(NamedTuple):
-    """What a lossy codec adds to a fit."""
-
-    others: Array  # (samples, channels) that are too coarse or too seldom there to guide the first estimate
-    centres: Array  # in samples
-    noise: Array  # (centres, channels), of the guides and then those others
 
 
 class Coding:
@@ -97,12 +87,3 @@ def guiding(present: Array, powers: Array, noise: Array, usual: Array, rate: int
     is_fine = (powers >= GUIDE_SNR * usual * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
     good = steady & (is_fine | ~noise.any(axis=0))
     return np.where(good.sum(axis=1, keepdims=True) < 2, present, good)
-
-
-def coded_part(signal: Array, noise: Array, guides: Array, rate: int) -> Coded | None:
-    """For a fit on the `guides`, out of all channels of a stretch. None if none of them is coded."""
-    lossy = np.flatnonzero(((noise > 0) & np.isfinite(noise)).any(axis=0))
-    if not len(lossy):
-        return None
-    others = np.setdiff1d(lossy, guides)
-    return Coded(signal[:, others], cell_centres(len(signal), rate), noise[:, np.r_[guides, others]])

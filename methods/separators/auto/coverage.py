@@ -6,7 +6,7 @@ from wasn.dsp import Array
 from wasn.methods.separators.auto import filters
 from wasn.methods.separators.auto.cells import CELL_S, best_array, presence, samples_of
 from wasn.methods.separators.auto.census import Activity, Census, take_census
-from wasn.methods.separators.auto.coded import Coded, coded_part, guiding
+from wasn.methods.separators.auto.coded import guiding
 
 FADE_CELLS = 5
 LEAST_TO_FIT_S = 4
@@ -24,8 +24,27 @@ class BlockSeparator:
     def __call__(self, signal: Array, noise: Array, usual: Array) -> Array:
         """`noise` is what coding added in each cell, and `usual`ly. Channels past the known ones only ever help."""
         rate, own = self._rate, slice(len(self._known))
-        present = presence(signal[:, own], rate) & np.isfinite(noise[:, own])
-        present = guiding(present, (signal[:, own] ** 2).mean(axis=0), noise[:, own], usual[own], rate)
+        heard = presence(signal, rate) & np.isfinite(noise)
+        present = guiding(heard[:, own], (signal[:, own] ** 2).mean(axis=0), noise[:, own], usual[own], rate)
+        is_coded = bool(heard[:, usual > 0].any())
+        talkers, array, share = self._by_arrays(signal, present, usual if is_coded else None)
+        speaking = np.flatnonzero(talkers.any(axis=0))
+        if is_coded and len(speaking) > 1:
+            targets, cells = self._targets[speaking], heard.sum(axis=0)
+            targets = np.where(cells[targets] >= min(LEAST_TO_FIT_S / CELL_S, cells.max()), targets, array[0])
+            inside = samples_of(heard, rate, len(signal))
+            signal = (signal - signal.sum(axis=0) / np.maximum(inside.sum(axis=0, dtype=np.float32), 1)) * inside
+            talkers[:, speaking] = filters.polished_through_noise(
+                signal, talkers[:, speaking], rate, targets, np.where(heard, noise, np.inf), array, share
+            )
+        return talkers
+
+    def _by_arrays(self, signal: Array, present: Array, noise: Array | None) -> tuple[Array, Array, Array]:
+        """The talkers, from one set of channels after another; the first set; and its share of each sample.
+
+        With each channel's usual coding `noise`, they are only first estimates.
+        """
+        rate, main = self._rate, (np.zeros(0, int), np.zeros((len(signal), 1), np.float32))
         talkers = np.zeros((len(signal), len(self._targets)), np.float32)
         weight = np.zeros((len(signal), 1), np.float32)
         done = np.zeros(len(present), bool)
@@ -47,13 +66,14 @@ class BlockSeparator:
             if imitating:
                 estimate = filters.imitate(part, rate, taught, examples)
             else:
-                coded = coded_part(signal[crop] * inside, noise[cells[0] : cells[1] + 1], channels, rate)
-                estimate = self._fit(part, channels, region.sum() * CELL_S, taught, examples, coded)
+                own = None if noise is None else noise[channels]
+                estimate = self._fit(part, channels, region.sum() * CELL_S, taught, examples, own)
             share = self._faded(region, len(signal))[crop] * inside * (1 - weight[crop])
             talkers[crop] += share * estimate
             weight[crop] += share
+            main = main if done.any() else (channels, weight.copy())
             done |= region & (wanted | (not imitating))
-        return talkers / (weight + 1e-12)
+        return talkers / (weight + 1e-12), *main
 
     def _faded(self, region: Array, length: int) -> Array:
         """Rises from nearly 0 at the edges of a region, so that the next array takes over without a click."""
@@ -77,7 +97,7 @@ class BlockSeparator:
         seconds: float,
         taught: Array,
         examples: Array,
-        coded: Coded | None,
+        noise: Array | None,
     ) -> Array:
         activity, out = self._activity(signal, channels), np.zeros_like(examples)
         speaking = np.arange(len(self._targets)) if self._all_speak or len(channels) < 2 else activity.heard()
@@ -85,7 +105,9 @@ class BlockSeparator:
             speaking = activity.shares[:-1].sum(axis=1).argmax(keepdims=True)
         matches = self._targets[speaking, None] == channels  # a missing target falls to the first channel
         targets = matches.argmax(axis=1)
-        out[:, speaking] = filters.extract(signal, self._rate, seconds, activity.of(speaking), targets, coded)
+        given = np.zeros(1) if noise is None else noise
+        first = filters.first_estimate(signal, self._rate, seconds, activity.of(speaking), targets, given)
+        out[:, speaking] = filters.polished(signal, first, self._rate, seconds, targets) if noise is None else first
         elsewhere = speaking[~matches.any(axis=1)]
         if len(elsewhere) and taught.sum() > LEAST_TO_IMITATE_S * self._rate:
             out[:, elsewhere] = filters.recoloured(out[:, elsewhere], self._rate, taught, examples[:, elsewhere])

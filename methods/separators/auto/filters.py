@@ -13,8 +13,8 @@ from wasn.dsp.angular_mixture import AngularMixture, refine
 from wasn.dsp.hermitian import loaded, outer_products, weighted_sums
 from wasn.dsp.stft import HANN_POWER, istft, power, smoothed, stft
 from wasn.methods.separators.auto import gaussian
+from wasn.methods.separators.auto.cells import CELL_S, samples_of
 from wasn.methods.separators.auto.census import Activity
-from wasn.methods.separators.auto.coded import Coded
 from wasn.methods.separators.auto.frames import bands, frame
 
 BEAM_FRAMES_S = (0.32, 0.64, 1.28)
@@ -133,21 +133,38 @@ def _beamformed(signal: Array, first: Array, rate: int, seconds: float, targets:
     return istft(talkers, hop, len(signal))
 
 
-def extract(
-    signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, coded: Coded | None = None
-) -> Array:
+def first_estimate(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array) -> Array:
     """Each talker as its target channel hears it: (samples, talkers). `seconds` of the signal hold sound."""
     if len(targets) == 1:
         return _denoised(signal, rate, targets)
-    noise = np.median(coded.noise[:, : signal.shape[1]], axis=0) if coded else np.zeros(1)
-    talkers, spare = _masked(signal, rate, seconds, activity, targets, noise), signal.shape[1] - len(targets)
-    if signal.shape[1] == 1:
-        return talkers
-    if is_refined := bool(coded) or spare < 0:
-        talkers = gaussian.refined(signal, talkers, rate, seconds, targets, coded)
-    if spare >= is_refined:
-        talkers = _beamformed(signal, talkers, rate, seconds, targets, is_good=is_refined)
-    return _with_remainder(signal, talkers, rate, targets, LOWEST_VOICE_HZ * is_refined)
+    return _masked(signal, rate, seconds, activity, targets, noise)
+
+
+def polished(signal: Array, first: Array, rate: int, seconds: float, targets: Array) -> Array:
+    """A first estimate from exact channels, refined."""
+    if len(targets) == 1 or signal.shape[1] == 1:
+        return first
+    if signal.shape[1] < len(targets):
+        talkers = gaussian.refined(signal, first, rate, seconds, targets, np.zeros((1, signal.shape[1])))
+        return _with_remainder(signal, talkers, rate, targets, LOWEST_VOICE_HZ)
+    return _with_remainder(signal, _beamformed(signal, first, rate, seconds, targets, is_good=False), rate, targets, 0)
+
+
+def polished_through_noise(
+    signal: Array, first: Array, rate: int, targets: Array, noise: Array, array: Array, share: Array
+) -> Array:
+    """The same for a whole block with coded channels, whose `noise` in each cell is infinite where they are missing.
+
+    Beamformers need a fixed `array` of channels, and `share` (samples, 1) says when that is there.
+    """
+    heard = np.isfinite(noise)
+    talkers = gaussian.refined(signal, first, rate, CELL_S * heard.any(axis=1).sum(), targets, noise)
+    if len(array) > len(targets) and np.isin(targets, array).all():
+        inside, seconds = share > 0, np.count_nonzero(share) / rate
+        parts = signal[:, array] * inside, talkers * inside
+        talkers += share * (_beamformed(*parts, rate, seconds, np.searchsorted(array, targets), is_good=True) - talkers)
+    whole = samples_of(heard[:, targets], rate, len(signal))  # only where the target is there is anything left over
+    return np.where(whole, _with_remainder(signal, talkers, rate, targets, LOWEST_VOICE_HZ), talkers)
 
 
 def imitate(signal: Array, rate: int, taught: Array, talkers: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from wasn.dsp import Array
 from wasn.dsp.hermitian import loaded
 from wasn.dsp.stft import HANN_POWER, frame_starts, istft, power, smoothed, stft
-from wasn.methods.separators.auto.coded import Coded
+from wasn.methods.separators.auto.cells import CELL_S
 from wasn.methods.separators.auto.frames import bands, frame
 
 MISFIT, HISS = 0.003, 0.001  # what one direction per talker cannot explain, of the power at a point and in its bin
@@ -24,16 +24,20 @@ ITERATIONS = ((4000, 8), (8000, 5))  # below so many Hz
 QUIET_SHARE, STEADY_SHARE = 0.03, 0.1  # of frames; and of their power, the part that is taken for steady noise
 
 
-def refined(signal: Array, first: Array, rate: int, seconds: float, targets: Array, coded: Coded | None) -> Array:
-    """From a `first` estimate, each talker as its target channel hears it. Both are (samples, talkers)."""
+def refined(signal: Array, first: Array, rate: int, seconds: float, targets: Array, noise: Array) -> Array:
+    """From a `first` estimate, each talker as its target channel hears it. Both are (samples, talkers).
+
+    `noise` is the power that coding has added, (cells, channels), and infinite where a channel is missing.
+    """
     size, hop = frame(min(FRAME_S, seconds / LEAST_FRAMES), rate)
-    signal = np.hstack([signal, coded.others]) if coded else signal
     spectra, talkers = (np.moveaxis(stft(each, size, hop), -1, 0) for each in (signal, first))
-    noise = np.zeros((signal.shape[1], 1, spectra.shape[-1]), np.float32)
-    if coded:
-        centres = frame_starts(len(signal), size, hop) + size * np.array([[0.3], [0.5], [0.7]])
-        cells = np.searchsorted(coded.centres, centres).clip(max=len(coded.centres) - 1)
-        noise[:, 0] = HANN_POWER * coded.noise[cells].mean(axis=0).T
+    starts = frame_starts(len(signal), size, hop)
+    cells = ((starts + size * np.linspace(0.15, 0.85, 8)[:, None]) / round(CELL_S * rate)).astype(int)
+    noise = noise.take(cells, axis=0, mode="clip")
+    # A channel that is missing for part of a frame does not count there, unless that holds for all of them.
+    is_cut = np.all(np.isinf(noise).sum(axis=0) > 0, axis=1, keepdims=True)
+    noise = HANN_POWER * np.where(is_cut & np.isfinite(noise).any(axis=0), np.nan_to_num(noise, posinf=0), noise)
+    noise = noise.mean(axis=0, dtype=np.float32).T[:, None]
     steady = _steady_noise(signal, rate, size)
     for band in bands(size, rate):
         if iterations := next((count for hz, count in ITERATIONS if band.stop - 4 <= hz * size / rate), 0):
