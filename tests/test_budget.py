@@ -47,6 +47,7 @@ def test_the_mix_outlasts_an_inverted_or_dead_microphone(second):
     assert error_db(Budget().decode(frame.data, RATE, RATE, 1), sound[RATE:] * (1 + abs(second)) / 2) < -20
 
 
+@pytest.mark.slow
 def test_few_nodes_send_all_stay_locked_and_the_network_beats_the_reference():
     result = simulate(changes=SIX | {"duration_s": 12}, budget=8, talkers=3)
     assert result.status == "ok" and [node.state for node in result.nodes[1:]] == ["locked"] * 5

@@ -15,6 +15,7 @@ import wasn
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_run_writes_what_it_promises_and_its_command_repeats_it(tmp_path):
     done = command("run", "hall", "--seed", 4, "--set", "talkers.count=2", "--fault", "loss:rate=0.2", cwd=tmp_path)
     (out,) = (tmp_path / "results").iterdir()

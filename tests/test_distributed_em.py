@@ -104,6 +104,7 @@ def test_a_node_has_no_say_while_it_does_not_record():
     assert not likelihoods[..., :20].any() and likelihoods[..., 20:].any()
 
 
+@pytest.mark.slow
 def test_it_sends_no_mixture_and_under_100_kbps():
     result = simulate("co-located")
     assert result.report["settings"]["align"].startswith("sparse-phase") and result.scores["after"]["sir_db"] > 14

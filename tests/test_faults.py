@@ -24,6 +24,7 @@ def clean():
         ("kill:node=fusion-center,at=3", None),
     ],
 )
+@pytest.mark.slow
 def test_reliable_delivery_hides_the_fault(clean, fault, resends):
     result = simulate(separator="gcc-mask", talkers=3, faults=[fault])
     assert result.status == "ok" and np.array_equal(result.talkers, clean.talkers)

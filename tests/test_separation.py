@@ -240,6 +240,7 @@ def test_a_baseline_keeps_its_talkers_in_order_across_blocks():
     assert simulate("wall-array", ANECHOIC | {"duration_s": 70}).scores["sdr_improvement_db"] > 8
 
 
+@pytest.mark.slow
 def test_opus_trades_bits_for_quality():
     scene = {"nodes.microphones": 1, "talkers.count": 2, "duration_s": 4}
     low, high = (simulate(changes=scene, codec=f"opus:kbps={kbps}", talkers=2) for kbps in (8, 48))
