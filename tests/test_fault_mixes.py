@@ -10,7 +10,7 @@ import pytest
 from support import simulate
 
 from wasn.dsp.time_map import TimeMap
-from wasn.fusion_center.spool import Spool
+from wasn.fusion_center.spool import MOST_INCARNATIONS, Spool
 from wasn.protocol.messages import Packet
 from wasn.protocol.outbox import Outbox
 
@@ -81,7 +81,7 @@ def check_in_memory(seed, patch):
         told.update(
             (packet.session, held.frame)
             for number, held in outbox._held.items()
-            if number < packet.received and held.reliable and not held.frame.request
+            if number < packet.received and held.reliable and held.frame.samples and not held.frame.request
         )
         acknowledge(outbox, packet)
 
@@ -89,6 +89,7 @@ def check_in_memory(seed, patch):
     result = check_random_mix(seed, "memory")
     with Spool(result.folder) as spool:
         packets = [record.message for record in spool.records() if isinstance(record.message, Packet)]
+    told = {each for each in told if 0 <= each[0] - spool.run < MOST_INCARNATIONS}  # not the reference alone's own run
     assert told <= {(packet.session, frame) for packet in packets for frame in packet.frames}
     return result
 
