@@ -76,9 +76,11 @@ def test_the_budget_holds(budget, options):
 @pytest.mark.slow
 def test_a_dead_sender_is_replaced_from_where_it_stopped():
     scene = SIX | {"duration_s": 24, "nodes.count": 5}
-    (victim,) = audio_s(simulate(changes=scene, budget=4, **UNSEPARATED))
+    before = audio_s(simulate(changes=scene, budget=4, **UNSEPARATED))
+    victim = max(before, key=before.get)
     result = simulate(changes=scene, budget=4, faults=[f"kill:node={victim},at=14"], **UNSEPARATED)
-    assert len(audio_s(result)) == 2 and sum(audio_s(result).values()) >= 23
+    (heir,) = audio_s(result).keys() - before.keys()
+    assert audio_s(result)[victim] + audio_s(result)[heir] >= 23
     assert not result.report["budget"]["overspent"]
 
 

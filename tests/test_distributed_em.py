@@ -155,7 +155,13 @@ def with_shares(shares):
     [
         (0, [lambda messages: [wasn.Message(b"\xc1")]]),
         (1, [with_shares([np.nan] * 3), with_shares({"a": 1}), lambda _: [wasn.Message(msgpack.packb([7, [0] * 3]))]]),
-        (3, [lambda messages: messages[1:], lambda messages: [replace(each, data=b"x") for each in messages]]),
+        (
+            3,
+            [
+                lambda messages: messages[1:],
+                lambda messages: [replace(each, data=b"x\0" + b"x" * 2000) for each in messages],
+            ],
+        ),
     ],
     ids=["labels", "likelihoods", "talkers"],
 )
