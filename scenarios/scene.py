@@ -83,6 +83,10 @@ class Scene:
         """Each talker alone, without noise: (talkers, samples, microphones)."""
         return self._levels.talkers * self._unscaled_images(start, stop, microphones)
 
+    def dry(self, talker: int, start: int, stop: int) -> Array:
+        """What a talker says, before the room: (samples,)."""
+        return self._scripts[talker].read(start, stop)
+
     def noise_images(self, start: int, stop: int, microphones: Array | list[int]) -> Array:
         """Each point noise source alone: (sources, samples, microphones)."""
         images = self._convolved(self._sources, self.acoustics.noise_responses, start, stop, microphones)

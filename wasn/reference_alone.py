@@ -14,7 +14,7 @@ from wasn.drivers import OnEvent, drive
 from wasn.drivers.plan import Plan
 from wasn.fusion_center.job import Job
 from wasn.protocol.errors import BadInput
-from wasn.scenarios.scoring import Output, score_separation, summed_up
+from wasn.scenarios.scoring import Output, score_separation, score_speech, summed_up
 from wasn.staging import Stage, read_wav
 
 Scores = dict[str, Any]
@@ -42,7 +42,7 @@ def _scores(stage: Stage, sound: Path, stoi: bool, on_event: OnEvent) -> Scores:
                 report = drive("memory", Plan(job, [sound], [clock], {}), Path(folder), on_event)
                 outputs = [Output(partial(read_wav, Path(folder, each["file"]), 0), 0) for each in report["talkers"]]
         talkers = score_separation(scene, outputs, {0: clock.inverse()}, float(clock.node_s[-1]), stoi=stoi)
-    return summed_up(scene, talkers, len(outputs))
+        return summed_up(scene, talkers, len(outputs)) | score_speech(scene, clock, Path(folder))
 
 
 @contextmanager

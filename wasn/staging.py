@@ -25,7 +25,7 @@ from wasn.protocol.keys import distinct
 from wasn.scenarios.loading import load_scenario, validate
 from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Methods, Scenario
-from wasn.scenarios.scoring import Output, score_separation, summed_up
+from wasn.scenarios.scoring import Output, score_separation, score_speech, summed_up
 from wasn.scenarios.truth import Truth
 from wasn.storage.wav import open_wav
 
@@ -132,6 +132,7 @@ class Stage:
             }
         if self.job.task == "separate":
             scores |= self._separation_scores(report, out, axis, float(truth.timeline(axis).node_s[-1]), stoi)
+            scores |= score_speech(self.scene, truth.timeline(axis), out, report["timeline_start_s"])
         return report
 
     def _separation_scores(

@@ -26,7 +26,7 @@ SHORT_HEADINGS = {
     "skew_error_ppm": "skew\nerror ppm",
     "sdr_improvement_db": "SDR\ngain dB",
     "sdr_improvement_db_alone": "reference\nalone dB",
-    "words_percent": "words\n%",
+    "words_percent": "words %\nby STOI",
     "words_percent_alone": "reference\nalone %",
 }
 ON_THE_RADIO = ("wire_bps", "airtime_share", "delay_median_s", "power_mw", "battery_h")

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wasn.drivers import OnEvent
-from wasn.report.tables import ABRIDGED_ROWS, MOST_ROWS, Rows, node_table, quality_rows, radio_table, timing_table
+from wasn.report.tables import ABRIDGED_ROWS, MOST_ROWS, Rows, node_table, radio_table, score_tables, timing_table
 from wasn.report.verdict import radio_line
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _abridged(lines: list[str], noun: str) -> list[str]:
 def show_result(result: "Result", folder: Path | None = None) -> None:
     report = result.report
     tables = node_table(report["nodes"]), radio_table(report), timing_table(report)
-    for rows in (*(table.abridged({*report.get("troubled", [])}) for table in tables), quality_rows(report)):
+    for rows in (*(table.abridged({*report.get("troubled", [])}) for table in tables), *score_tables(result.scores)):
         if len(rows) > 1:
             show_table(rows)
     lines = [radio_line(report)] * any(node.get("energy_j") for node in report["nodes"])

@@ -30,6 +30,7 @@ _ERRORS = {
     "drift_error_samples": "timing error less a constant (samples RMS)",
     "skew_error_ppm": "skew error (ppm RMS)",
 }
+_LABELS = {"words_percent": "words predicted from STOI (%)"}
 _SPANS = {"stoi": (0, 1), "words_percent": (0, 100)}
 
 MEASURES = {
@@ -55,8 +56,13 @@ MEASURES = {
     "talkers_found": Measure("talkers found", NEITHER, (0, inf), separating=True),
     "talker_count_right": Measure("share of talker counts right", HIGHER, (0, 1), "successes", separating=True),
     "sdr_improvement_db": Measure("SDR improvement (dB)", HIGHER, separating=True),
+    "worst_sdr_improvement_db": Measure("the worst talker's SDR improvement (dB)", HIGHER, separating=True),
+    "der_percent": _cost("diarization error rate (%)", separating=True),
+    "missed_percent": _cost("missed speech (%)", separating=True),
+    "false_alarm_percent": _cost("false alarm (%)", separating=True),
+    "confusion_percent": _cost("talker confusion (%)", separating=True),
     **{
-        name: Measure(name, HIGHER, _SPANS.get(name, (-inf, inf)), before=f"{name}_before", separating=True)
+        name: Measure(_LABELS.get(name, name), HIGHER, _SPANS.get(name, (-inf, inf)), "mean", f"{name}_before", True)
         for name in METRICS
     },
     **{
@@ -67,7 +73,7 @@ MEASURES = {
     "alignment_cpu_s": _cost("alignment CPU (s per node)"),
     "separation_cpu_s": _cost("separation CPU (s)", separating=True),
 }
-ALONE = {name: f"{name}_alone" for name in ("sdr_improvement_db", *METRICS)}
+ALONE = {name: f"{name}_alone" for name in ("sdr_improvement_db", "worst_sdr_improvement_db", "der_percent", *METRICS)}
 """Each separation score, and the name of the same for the reference alone."""
 MEASURES |= {
     alone: Measure(f"{MEASURES[name].label}, reference alone", NEITHER, MEASURES[name].span, separating=True)

@@ -13,7 +13,8 @@ from wasn.scenarios.truth import unplaced_errors
 
 QUANTILE = 0.975  # of the upper end of a 95% interval
 ZERO_ON_FAILURE = ["locked_share", "placed_share", "within_one_sample", "kept_up_share"]
-ZERO_ON_FAILURE += ["talker_count_right", "sdr_improvement_db"]
+ZERO_ON_FAILURE += ["talker_count_right", "sdr_improvement_db", "worst_sdr_improvement_db"]
+ALL_ON_FAILURE = ["der_percent", "missed_percent"]
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def summarize(cells: list[Cell], rows: list[Row], keys: list[str]) -> list[Group
         grouped.setdefault(tuple(row[key] for key in keys), (cell, []))[1].append(row)
     groups = []
     for point, (cell, own) in grouped.items():
-        doing_nothing = dict.fromkeys(ZERO_ON_FAILURE, 0.0)
+        doing_nothing = dict.fromkeys(ZERO_ON_FAILURE, 0.0) | dict.fromkeys(ALL_ON_FAILURE, 100.0)
         doing_nothing |= unplaced_errors(cell.scenario.duration_s, cell.scenario.rate) if cell.scenario else {}
         columns = {name: _with_failures(name, own, doing_nothing) for name in MEASURES}
         measures = {name: estimate(values, MEASURES[name]) for name, values in columns.items() if values}

@@ -23,7 +23,7 @@ from wasn.protocol.errors import unknown
 from wasn.scenarios.talk import voices_in
 
 USUAL_COLUMNS = ["timing_error_ms", "skew_error_ppm", "alignment_bps", "power_mw", "battery_h"]
-USUAL_COLUMNS += ["sdr_improvement_db", "words_percent"]
+USUAL_COLUMNS += ["sdr_improvement_db", "der_percent", "words_percent"]
 
 
 @dataclass(frozen=True, eq=False)

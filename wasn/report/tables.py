@@ -14,12 +14,19 @@ Rows = list[list[str]]
 MOST_ROWS = 32  # a table of more nodes is abridged
 ABRIDGED_ROWS = 10
 QUALITY = {
-    "sdr_db": "SDR dB",
-    "sir_db": "SIR dB",
-    "sar_db": "SAR dB",
-    "mask_sir_db": "mask SIR dB",
+    "sdr_db": "SDR\ndB",
+    "sir_db": "SIR\ndB",
+    "sar_db": "SAR\ndB",
+    "si_sdr_db": "SI-SDR\ndB",
+    "mask_sir_db": "mask SIR\ndB",
     "stoi": "STOI",
-    "words_percent": "words %",
+    "words_percent": "words %, as\nSTOI predicts",
+}
+SPEECH = {
+    "der_percent": "DER\n%",
+    "missed_percent": "missed\n%",
+    "false_alarm_percent": "false alarm\n%",
+    "confusion_percent": "confusion\n%",
 }
 
 
@@ -134,14 +141,22 @@ def timing_table(report: Report) -> NodeTable:
     return NodeTable(scored, columns)
 
 
-def quality_rows(report: Report) -> Rows:
-    scores = report.get("scores", {})
-    sides = {side: scores.get(side) for side in ("before", "after")}
-    sides["reference alone"] = scores.get("reference_alone", {}).get("after")
-    return [["mean of talkers", *QUALITY.values()]] + [
-        [side, *(shown(own[key], ".2f" if key == "stoi" else ".1f") for key in QUALITY)]
+def _score_rows(corner: str, headings: dict[str, str], sides: dict[str, Any]) -> Rows:
+    """Without the sides and the scores that a report does not have."""
+    keys = [key for key in headings if any(key in own for own in sides.values() if own)]
+    return [[corner, *(headings[key] for key in keys)]] + [
+        [side, *(shown(own.get(key), ".2f" if key == "stoi" else ".1f") for key in keys)]
         for side, own in sides.items()
-        if own
+        if own and own.keys() & keys
+    ]
+
+
+def score_tables(scores: dict[str, Any]) -> list[Rows]:
+    alone = scores.get("reference_alone", {})
+    quality = {"before": scores.get("before"), "after": scores.get("after"), "reference alone": alone.get("after")}
+    return [
+        _score_rows("mean of talkers", QUALITY, quality),
+        _score_rows("errors", SPEECH, {"this run": scores, "reference alone": alone}),
     ]
 
 
