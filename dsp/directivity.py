@@ -1,4 +1,4 @@
-"""The thesis's microphone models."""
+"""The thesis's microphone models, and a voice in the same terms."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,11 +26,17 @@ class Pattern:
 
     def blend(self, frequency_hz: Array) -> Array:
         """The share of each table row at these frequencies: (frequencies, table rows)."""
-        rows = np.eye(len(self.frequency_hz))
-        return np.stack([np.interp(frequency_hz, self.frequency_hz, row) for row in rows], axis=1)
+        return blend(self.frequency_hz, frequency_hz)
+
+
+def blend(rows_hz: Array | tuple[float, ...], frequency_hz: Array) -> Array:
+    """The weights that interpolate between rows: (frequencies, rows)."""
+    return np.stack([np.interp(frequency_hz, rows_hz, row) for row in np.eye(len(rows_hz))], axis=1)
 
 
 PatternName = Literal["omni", "c10", "c20", "mems"]
+
+VoiceName = Literal["omni", "voice"]
 
 PATTERNS: dict[PatternName, Pattern] = {
     "omni": Pattern((0,), (0,), (0,), (0,)),
@@ -38,4 +44,9 @@ PATTERNS: dict[PatternName, Pattern] = {
     "c20": Pattern((0,), (0.5,), (20,), (0,)),
     # An approximation: the thesis's curves are a picture, and its text says only "hypercardioid at 2 kHz".
     "mems": Pattern((250, 1000, 2000, 4000), (0.25, 0.5, 0.7, 0.65), (4, 8, 14, 18), (-2, 0, 1, 2)),
+}
+VOICES: dict[VoiceName, Pattern] = {
+    "omni": PATTERNS["omni"],
+    # An approximation of a head's shadow, which deepens with frequency: R is the loss straight behind.
+    "voice": Pattern((125, 500, 2000, 8000), (0.5, 0.5, 0.5, 0.5), (2, 5, 12, 22), (0, 0, 0, 0)),
 }

@@ -1,7 +1,6 @@
 """Impulse responses from each talker and noise source to each microphone: simulated by pyroomacoustics, or measured."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -10,31 +9,32 @@ import numpy as np
 import soxr
 
 from wasn.dsp import Array
-from wasn.dsp.directivity import PATTERNS, SPEED_OF_SOUND_M_PER_S, Pattern
+from wasn.dsp.directivity import PATTERNS, SPEED_OF_SOUND_M_PER_S, VOICES, Pattern, blend
 from wasn.dsp.framing import excerpt, spans
 from wasn.protocol.errors import BadInput
 from wasn.scenarios.geometry import Geometry, heading
-from wasn.scenarios.image_sources import ImageSources
+from wasn.scenarios.image_sources import Aim, ImageSources
+from wasn.scenarios.movement import Route
 from wasn.scenarios.schema import Scenario
+from wasn.scenarios.values import own
 from wasn.storage.audio_files import AudioFile
 
 MAX_ORDER = 150
 MAX_IMAGE_PATHS = 2e9  # images times talker positions times microphones: a few minutes of rendering
-MAX_CROWDED_PATHS, MAX_CROWDED_TAPS = 1e10, 1e9  # as long, and up to 4 GB of responses
+MAX_GRID_PATHS, MAX_GRID_TAPS = 1e10, 1e9  # as long, and up to 4 GB of responses
 MAX_RESPONSE_S = 10
-SWAY_STEP_M, WALK_STEP_M = 0.01, 0.025
 TAIL_DB = 60
 MICROPHONES_PER_ROOM = 16  # pyroomacoustics keeps a direction for each image and microphone
 
 
 @dataclass(frozen=True)
 class Acoustics:
-    responses: list[Array]  # for each talker (positions along its stride, taps, microphones)
+    responses: list[Array]  # for each talker (places on its route, taps, microphones)
     delays_s: Array  # of the direct path, (talkers, microphones)
     noise_responses: list[Array] = field(default_factory=list)  # for each noise source (1, taps, microphones)
 
 
-def absorption_and_order(scenario: Scenario, geometry: Geometry) -> tuple[float, int]:
+def absorption_and_order(scenario: Scenario, geometry: Geometry, routes: list[Route]) -> tuple[float, int]:
     """The walls' energy absorption, and the reflection order at which the sound has died away."""
     reflection, size = scenario.room.reflection, geometry.size_m
     if reflection == 0 or (reflection is None and geometry.rt60_s == 0):
@@ -55,19 +55,29 @@ def absorption_and_order(scenario: Scenario, geometry: Geometry) -> tuple[float,
         )
     if (echo_s := order * size.max() / SPEED_OF_SOUND_M_PER_S) > MAX_RESPONSE_S:
         raise BadInput(f"this room echoes for {echo_s:.0f} s, above the limit of {MAX_RESPONSE_S} s")
-    positions = sum(len(_path(geometry, talker)) for talker in range(len(geometry.talkers_m)))
-    responses = (positions + len(geometry.noises_m)) * len(geometry.microphones_m)
+    responses = (sum(len(route.places_m) for route in routes) + len(geometry.noises_m)) * len(geometry.microphones_m)
     paths, taps = 4 / 3 * order**3 * responses, echo_s * scenario.rate * responses
-    if (paths > MAX_CROWDED_PATHS or taps > MAX_CROWDED_TAPS) if scenario.crowded else paths > MAX_IMAGE_PATHS:
+    if (paths > MAX_GRID_PATHS or taps > MAX_GRID_TAPS) if _on_grid(scenario) else paths > MAX_IMAGE_PATHS:
         raise BadInput("this room is too costly to render; use fewer microphones, less movement or less reverberation")
     return float(absorption), int(order)
 
 
-def _path(geometry: Geometry, talker: int) -> Array:
-    """The positions between which a moving talker's response is interpolated."""
-    reach_m = np.linalg.norm(geometry.strides_m[talker])
-    steps = int(np.ceil(reach_m / (SWAY_STEP_M if reach_m <= 0.1 else WALK_STEP_M) - 1e-6))
-    return geometry.talkers_m[talker] + np.linspace(-1, 1, 2 * steps + 1)[:, None] * geometry.strides_m[talker]
+def _on_grid(scenario: Scenario) -> bool:
+    """Whether `ImageSources` sums the images, where pyroomacoustics would be slow."""
+    talkers, patterns = scenario.talkers, set(_patterns(scenario))
+    return (
+        scenario.crowded or talkers.placed_by_turn or any(talkers.path) or talkers.is_directional or len(patterns) > 1
+    )
+
+
+def _patterns(scenario: Scenario) -> list[Pattern]:
+    """Of each microphone."""
+    nodes, table = scenario.nodes, sorted(scenario.nodes.directivity_table)
+    return [
+        Pattern(*zip(*table, strict=True)) if table else PATTERNS[own(nodes.directivity, node)]
+        for node, count in enumerate(scenario.microphones)
+        for _ in range(count)
+    ]
 
 
 def _stacked(responses: list[Array], axis: int) -> Array:
@@ -89,12 +99,19 @@ def _directivity(pattern: Pattern, row: int, azimuth: float) -> Any:
     return Row()
 
 
-def simulate_room(scenario: Scenario, geometry: Geometry) -> Acoustics:
+def _blended(rows: Array, rows_hz: Array | tuple[float, ...], rate: int) -> Array:
+    """From (taps, ..., rows), each row at its own frequencies."""
+    size = 2 * len(rows)
+    shares = np.expand_dims(blend(rows_hz, np.fft.rfftfreq(size, 1 / rate)), [*range(1, rows.ndim - 1)])
+    return np.fft.irfft((np.fft.rfft(rows, size, axis=0) * shares).sum(axis=-1), axis=0)[: len(rows)]
+
+
+def simulate_room(scenario: Scenario, geometry: Geometry, routes: list[Route]) -> Acoustics:
     import pyroomacoustics as pra
 
-    absorption, order = absorption_and_order(scenario, geometry)
-    table = sorted(scenario.nodes.directivity_table)
-    pattern = Pattern(*zip(*table, strict=True)) if table else PATTERNS[scenario.nodes.directivity]
+    absorption, order = absorption_and_order(scenario, geometry, routes)
+    patterns = _patterns(scenario)
+    pattern, aims = patterns[0], list(map(Aim, patterns, heading(geometry.facing)))
 
     def room_with(position: Array) -> Any:
         room = pra.ShoeBox(geometry.size_m, scenario.rate, materials=pra.Material(absorption), max_order=order)
@@ -112,27 +129,30 @@ def simulate_room(scenario: Scenario, geometry: Geometry) -> Acoustics:
             responses += [response for (response,) in room.rir]
         return _stacked(responses, axis=1)
 
-    def blended(rows: Array) -> Array:
-        """From (taps, ..., the pattern's rows), each row at its own frequencies."""
-        size = 2 * len(rows)
-        shares = np.expand_dims(pattern.blend(np.fft.rfftfreq(size, 1 / scenario.rate)), [*range(1, rows.ndim - 1)])
-        return np.fft.irfft((np.fft.rfft(rows, size, axis=0) * shares).sum(axis=-1), axis=0)[: len(rows)]
+    def by_pyroomacoustics(position: Array) -> Array:
+        rows = _stacked([for_row(position, row) for row in range(len(pattern.frequency_hz))], axis=2)
+        return _blended(rows, pattern.frequency_hz, scenario.rate)
 
-    def respond(position: Array) -> Array:
-        """(taps, microphones)"""
-        if not scenario.crowded:
-            return blended(_stacked([for_row(position, row) for row in range(len(pattern.frequency_hz))], axis=2))
-        images, microphones = ImageSources.of(room_with(position)), geometry.microphones_m
-        heard = map(partial(images.heard_at, pattern=pattern), microphones, heading(geometry.facing))
-        flat = len(pattern.frequency_hz) == 1
-        return _stacked([(rows[:, 0] if flat else blended(rows)).astype(np.float32) for rows in heard], axis=1)
+    def on_grid(images: ImageSources, source: Aim) -> Array:
+        heard = (images.heard_at(*each, source) for each in zip(geometry.microphones_m, aims, strict=True))
+        whole = (rows[:, 0] if len(hz) == 1 else _blended(rows, hz, scenario.rate) for hz, rows in heard)
+        return _stacked([response.astype(np.float32) for response in whole], axis=1)
+
+    def respond(places_m: Array, facing: Array, voice: Pattern) -> Array:
+        """(places, taps, microphones)"""
+        if not _on_grid(scenario):
+            return _stacked([by_pyroomacoustics(place_m) for place_m in places_m], axis=0)
+        images, ways = ImageSources.of(room_with(places_m[0])), zip(places_m, heading(facing), strict=True)
+        return _stacked([on_grid(images.moved_to(place_m), Aim(voice, way)) for place_m, way in ways], axis=0)
 
     responses = [
-        _stacked([respond(place) for place in _path(geometry, talker)], axis=0)
-        for talker in range(scenario.talkers.count)
+        respond(route.places_m, route.facing, VOICES[own(scenario.talkers.directivity, talker)])
+        for talker, route in enumerate(routes)
     ]
-    distances_m = np.linalg.norm(geometry.talkers_m[:, None] - geometry.microphones_m, axis=-1)
-    noise_responses = [_stacked([respond(place)], axis=0) for place in geometry.noises_m]
+    distances_m = np.array(
+        [np.linalg.norm(route.stops_m[:, None] - geometry.microphones_m, axis=-1).mean(axis=0) for route in routes]
+    )
+    noise_responses = [respond(place_m[None], np.zeros(1), VOICES["omni"]) for place_m in geometry.noises_m]
     return Acoustics(responses, distances_m / SPEED_OF_SOUND_M_PER_S, noise_responses)
 
 

@@ -10,11 +10,16 @@ from pydantic import BaseModel, ValidationError
 
 from wasn.protocol.errors import BadInput, unknown
 from wasn.protocol.settings import spell, split
-from wasn.scenarios.schema import Scenario
+from wasn.scenarios.schema import COUNTED_BY, Scenario
 
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT = "meeting"
-REPLACED_BY = {"room.rt60_s": "reflection", "clocks.skew_ppm": "drift"}  # which would win over an override
+REPLACED_BY = {  # for an override, the file's key that would win over it or contradict it
+    "room.rt60_s": "room.reflection",
+    "clocks.skew_ppm": "clocks.drift",
+    "duration_s": "nodes.duration_s",
+    "nodes.microphones": "nodes.array_m",
+} | {key: count for count, keys in COUNTED_BY.items() for key in keys}
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -103,8 +108,10 @@ def load_scenario(scenario: str | Path = DEFAULT, overrides: Mapping[str, Any] |
     for source in noise["sources"] if isinstance(noise, dict) and isinstance(noise.get("sources"), list) else []:
         if isinstance(source, dict) and source.get("file"):
             source["file"] = str(path.parent.resolve() / str(source["file"]))
+    for key in REPLACED_BY.keys() & (overrides or {}):
+        name, replaced = REPLACED_BY[key].split(".")
+        if isinstance(table := values.get(name), dict):
+            table.pop(replaced, None)
     for key, value in sorted((overrides or {}).items(), key=lambda item: item[0].count(".")):
-        if key in REPLACED_BY and isinstance(table := values.get(key.split(".")[0]), dict):
-            table.pop(REPLACED_BY[key], None)
         values = _with(values, key.split("."), value, key)
     return validate(Scenario, values, scenario)

@@ -10,9 +10,10 @@ from numpy.random import Generator
 from wasn.dsp import Array, Reader
 from wasn.dsp.framing import excerpt
 from wasn.protocol.errors import BadInput
-from wasn.scenarios.geometry import random_for
+from wasn.scenarios.draws import random_for
 from wasn.scenarios.schema import Scenario
-from wasn.scenarios.talk import Script, Turn, read_mono
+from wasn.scenarios.talk import Script, read_mono
+from wasn.scenarios.turns import Turn
 
 AIR_HZ = (60, 400)  # a fan's rush is flat between these, and falls by 6 dB an octave on either side
 BLADE_HZ, BLADE_HARMONICS = (70, 160), 4

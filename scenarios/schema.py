@@ -1,81 +1,51 @@
-"""What a scenario file may say. Wherever a number can be drawn, `{ min = ..., max = ... }` draws it."""
+"""What a scenario file may say."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from wasn.dsp.directivity import PatternName
 from wasn.methods.separators.base import RenderAt
-from wasn.protocol.limits import MAX_BLOCK_MS, MAX_MICROPHONES, MAX_NODES, MAX_SKEW_PPM, MAX_TALKERS, MIN_BLOCK_MS
+from wasn.protocol.limits import (
+    MAX_BLOCK_MS,
+    MAX_MICROPHONES,
+    MAX_NODES,
+    MAX_SAMPLES_PER_S,
+    MAX_SKEW_PPM,
+    MIN_BLOCK_MS,
+)
 from wasn.protocol.messages import Delivery
-from wasn.protocol.settings import spell
+from wasn.scenarios.cast import Cast
+from wasn.scenarios.values import (
+    MAX_ROOM_M,
+    MAX_SIMULATED_S,
+    Degrees,
+    Duration,
+    Length,
+    Metres,
+    OneOrEach,
+    Point,
+    Range,
+    RowsForOneOrEach,
+    Side,
+    Snr,
+    Spec,
+    Table,
+    exactly,
+    own,
+    within,
+)
 
-MAX_SIMULATED_S = 2 * 3600
-MAX_ROOM_M = 100
 MAX_SIMULATED_MICROPHONES = 2 * MAX_NODES
 MOST_MICROPHONES_AT_ONCE = 256
 MAX_SIMULATED_SAMPLES = 4e9
 MAX_NOISE_SOURCES = 16
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Range(Table):
-    min: float
-    max: float
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_number(cls, value: Any) -> Any:
-        if isinstance(value, dict | Range):
-            return value
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise ValueError(f"should be a number or {{ min = ..., max = ... }}, not {value!r}")
-        return {"min": value, "max": value}
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.min > self.max:
-            raise ValueError("min is above max")
-        return self
-
-
-def within(low: float, high: float) -> BeforeValidator:
-    def check(value: Any) -> Any:
-        ends = value.values() if isinstance(value, dict) else [value]
-        if any(isinstance(end, int | float) and not low <= end <= high for end in ends):
-            raise ValueError(f"should be between {low:g} and {high:g}")
-        return value
-
-    return BeforeValidator(check)
-
-
-def exactly(value: float) -> Range:
-    return Range(min=value, max=value)
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _spelled(value: Any) -> Any:
-    """A table such as `{ kind = "loss", rate = 0.2 }` says what `loss:rate=0.2` does."""
-    if isinstance(value, dict):
-        if "kind" not in value:
-            raise ValueError("names no method, radio or fault: set that first, as in NAME:key=value, or give it a kind")
-        return spell(str(value["kind"]), {key: item for key, item in value.items() if key != "kind"})
-    return value
-
-
-OneOrEach = BeforeValidator(_listed)
-Spec = Annotated[str, BeforeValidator(_spelled)]
-Point = tuple[float, float, float]
-Side = Annotated[Range, within(1.5, MAX_ROOM_M)]
-Metres = Annotated[Range, within(0, MAX_ROOM_M)]
-Seconds = Annotated[Range, within(0, MAX_SIMULATED_S)]
-Snr = Annotated[Range, within(-30, 120)]
+COUNTED_BY = {  # lists whose length is the count, where that is not given
+    "talkers.count": ("room.impulse_responses", "talkers.positions_m"),
+    "nodes.count": ("nodes.positions_m", "nodes.names"),
+}
+AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000, 64000, 88200, 96000)
+AAC_BITS_PER_SAMPLE = 0.25, 6  # the least that FFmpeg's encoder keeps to, and the most that the format holds
 
 
 class Room(Table):
@@ -85,32 +55,36 @@ class Room(Table):
     impulse_responses: list[str] = []  # a file per talker, a channel per microphone; replaces the geometry
 
 
-class Cast(Table):
-    count: int = Field(default=3, ge=1, le=MAX_TALKERS)
-    layout: Literal["table", "near-first-node", "near-own-node", "anywhere"] = "table"
-    distance_m: Metres = Range(min=1.2, max=2.0)
-    height_m: Metres = Range(min=1.1, max=1.4)
-    apart_m: Metres = Range(min=0.8, max=MAX_ROOM_M)
-    positions_m: list[Point] = []
-    activity: Literal["together", "turns"] = "together"
-    turn_s: Annotated[Range, within(0.5, 600)] = Range(min=4, max=12)
-    pause_s: Annotated[Range, within(-0.4, 600)] = Range(min=0.2, max=1.5)
-    sway_m: float = Field(default=0, ge=0, le=0.3)
-    walking: int = Field(default=0, ge=0, le=MAX_TALKERS)
-
-
 class Nodes(Table):
     count: int = Field(default=3, ge=1, le=MAX_NODES)
     names: list[Annotated[str, Field(min_length=1, max_length=100)]] = []
-    microphones: Annotated[list[Annotated[int, Field(ge=1, le=MAX_MICROPHONES)]], OneOrEach] = [2]
-    spacing_m: Annotated[Range, within(0.005, 2)] = Range(min=0.08, max=0.15)
-    layout: Literal["table", "circle", "corners", "walls"] = "table"
+    layout: Literal["table", "circle", "corners", "walls", "anywhere"] = "table"
     radius_m: Metres = Range(min=0.3, max=0.8)
+    apart_m: Metres = Range(min=1, max=MAX_ROOM_M)  # when anywhere
     height_m: Metres = exactly(0.75)
     positions_m: list[Point] = []
-    directivity: PatternName = "omni"
+    facing_deg: Annotated[list[Degrees], OneOrEach] = []  # by default as the layout has it
+
+    microphones: Annotated[list[Annotated[int, Field(ge=1, le=MAX_MICROPHONES)]], OneOrEach] = [2]
+    shape: Annotated[list[Literal["row", "ring"]], OneOrEach] = ["row"]
+    spacing_m: Annotated[list[Annotated[Range, within(0.005, 2)]], OneOrEach] = [Range(min=0.08, max=0.15)]
+    angle_deg: Annotated[list[Annotated[float, Field(ge=0, le=180)]], OneOrEach] = [0]
+    # Ahead, left and up from the node's centre; replaces microphones, shape and spacing_m.
+    array_m: Annotated[list[Annotated[list[Point], Field(max_length=MAX_MICROPHONES)]], RowsForOneOrEach] = []
+    directivity: Annotated[list[PatternName], OneOrEach] = ["omni"]
     directivity_table: list[tuple[float, float, float, float]] = Field(default=[], max_length=16)  # Hz, s, R, G
-    angle_deg: float = Field(default=0, ge=0, le=180)
+
+    duration_s: Annotated[list[Length], OneOrEach] = []  # by default the scenario's, as is the rate
+    rate: Annotated[list[Annotated[int, Field(ge=8000, le=96000)]], OneOrEach] = []
+    gain_db: Annotated[list[Annotated[Range, within(-60, 40)]], OneOrEach] = [exactly(0)]
+    colour_db: Annotated[list[Annotated[Range, within(0, 20)]], OneOrEach] = [exactly(0)]
+    snr_db: Annotated[list[Snr], OneOrEach] = []  # by default a node adds no noise of its own
+    agc_db: Annotated[list[Annotated[Range, within(0, 40)]], OneOrEach] = [exactly(0)]
+    gate_db: Annotated[list[Annotated[Range, within(0, 120)]], OneOrEach] = [exactly(0)]
+    aac_kbps: Annotated[list[Annotated[float, Field(ge=0)]], OneOrEach] = [0]
+
+    def array_of(self, node: int) -> list[Point]:
+        return own(self.array_m, node) if self.array_m else []
 
 
 class NoiseSource(Table):
@@ -170,7 +144,7 @@ class Scenario(Table):
     about: str = ""
     seed: int = Field(default=0, ge=0, lt=2**63)
     rate: int = Field(default=16000, ge=8000, le=48000)
-    duration_s: float = Field(default=20, ge=0.5, le=MAX_SIMULATED_S)
+    duration_s: Duration = 20.0
     room: Room = Room()
     talkers: Cast = Cast()
     nodes: Nodes = Nodes()
@@ -183,39 +157,73 @@ class Scenario(Table):
     @model_validator(mode="before")
     @classmethod
     def _count_what_is_listed(cls, values: Any) -> Any:
-        for table in ("talkers", "nodes"):
-            given = values.get(table) if isinstance(values, dict) else None
-            if isinstance(given, dict) and "count" not in given:
-                listed = given.get("positions_m") or given.get("names")
-                values = values | {table: given | {"count": len(listed)}} if isinstance(listed, list) else values
+        for count, lists in COUNTED_BY.items():
+            table = count.split(".")[0]
+            listed = next(filter(None, (_given(values, key) for key in lists)), None)
+            if isinstance(listed, list) and isinstance(given := values.get(table, {}), dict):
+                values = values | {table: {"count": len(listed)} | given}
         return values
 
     @model_validator(mode="after")
     def _lists_fit(self) -> Self:
-        talkers, nodes = self.talkers.count, self.nodes.count
-        for key, values, lengths in (
-            ("room.impulse_responses", self.room.impulse_responses, (0, talkers)),
-            ("talkers.positions_m", self.talkers.positions_m, (0, talkers)),
-            ("nodes.positions_m", self.nodes.positions_m, (0, nodes)),
-            ("nodes.names", self.nodes.names, (0, nodes)),
-            ("nodes.microphones", self.nodes.microphones, (1, nodes)),
-            ("clocks.start_s", self.clocks.start_s, (1, nodes)),
-            ("clocks.skew_ppm", self.clocks.skew_ppm, (1, nodes)),
-        ):
-            if len(values) not in lengths:
-                raise ValueError(f"{key} has {len(values)} entries, but {lengths[1]} are needed")
+        for name in ("room", "talkers", "nodes", "clocks"):
+            table, counted = getattr(self, name), "talkers" if name in ("room", "talkers") else "nodes"
+            count = getattr(self, counted).count
+            for key, spec in type(table).model_fields.items():
+                values, path = getattr(table, key), f"{name}.{key}"
+                names_each = path in (*COUNTED_BY[f"{counted}.count"], "talkers.path")
+                if not (names_each or OneOrEach in spec.metadata or RowsForOneOrEach in spec.metadata):
+                    continue
+                if len(values) not in (count, len(spec.default), 0 if names_each else 1):
+                    raise ValueError(f"{path} has {len(values)} entries, but {counted}.count is {count}")
+        return self
+
+    @model_validator(mode="after")
+    def _size_fits(self) -> Self:
         if (microphones := sum(self.microphones)) > MAX_SIMULATED_MICROPHONES:
             raise ValueError(f"{microphones} microphones in all; a simulation takes {MAX_SIMULATED_MICROPHONES}")
         starts_s = [0, *(end for start in self.clocks.start_s for end in (start.min, start.max))]
-        seconds = self.duration_s + max(starts_s) - min(starts_s) + self.clocks.drops * self.clocks.drop_ms.max / 1000
-        if microphones * seconds * self.rate > MAX_SIMULATED_SAMPLES:
+        longest_s = max(each.max for each in self.nodes.duration_s or [Range.model_validate(self.duration_s)])
+        seconds = longest_s + max(starts_s) - min(starts_s) + self.clocks.drops * self.clocks.drop_ms.max / 1000
+        if microphones * seconds * max(self.rate, *self.rates) > MAX_SIMULATED_SAMPLES:
             raise ValueError(
                 f"more than {MAX_SIMULATED_SAMPLES:.0e} samples in all; shorten it, or use fewer microphones"
             )
-        if self.room.impulse_responses and (self.talkers.sway_m or self.talkers.walking):
-            raise ValueError("talkers cannot sway or walk with measured impulse responses")
-        if self.room.impulse_responses and self.noise.sources:
-            raise ValueError("noise.sources need a simulated room: measured impulse responses are the talkers' only")
+        return self
+
+    @model_validator(mode="after")
+    def _formats_exist(self) -> Self:
+        for node, (name, rate, channels) in enumerate(zip(self.node_names, self.rates, self.microphones, strict=True)):
+            if rate * channels > MAX_SAMPLES_PER_S:
+                raise ValueError(f"node {name} can have at most {MAX_SAMPLES_PER_S // rate} microphones at {rate} Hz")
+            if not (kbps := own(self.nodes.aac_kbps, node)):
+                continue
+            if channels > 2:
+                raise ValueError(f"nodes.aac_kbps: node {name} has {channels} microphones, and AAC here takes 1 or 2")
+            if rate not in AAC_RATES:
+                raise ValueError(f"nodes.aac_kbps: AAC has no rate of {rate} Hz; use one such as 16000 or 48000")
+            low, high = (bits * rate * channels / 1000 for bits in AAC_BITS_PER_SAMPLE)
+            if not low <= kbps <= high:
+                raise ValueError(f"nodes.aac_kbps: node {name} can have {low:g} to {high:g} at {rate} Hz, not {kbps:g}")
+        return self
+
+    @model_validator(mode="after")
+    def _measured_room_stays_as_it_is(self) -> Self:
+        if not self.room.impulse_responses:
+            return self
+        talkers = self.talkers
+        for key, is_used in {
+            "talkers.sway_m": talkers.sway_m,
+            "talkers.walking": talkers.walking,
+            "talkers.head_m": talkers.head_m,
+            "talkers.changing_seat": talkers.changing_seat,
+            "talkers.path": any(talkers.path),
+            "talkers.posture": any(talkers.standing),
+            "talkers.directivity": talkers.is_directional,
+            "noise.sources": self.noise.sources,
+        }.items():
+            if is_used:
+                raise ValueError(f"with {key} you need a simulated room, not measured impulse responses")
         return self
 
     @property
@@ -230,4 +238,15 @@ class Scenario(Table):
 
     @property
     def microphones(self) -> list[int]:
-        return self.nodes.microphones * (self.nodes.count // len(self.nodes.microphones))
+        nodes = self.nodes
+        return [len(nodes.array_of(node)) or own(nodes.microphones, node) for node in range(nodes.count)]
+
+    @property
+    def rates(self) -> list[int]:
+        return [own(self.nodes.rate or [self.rate], node) for node in range(self.nodes.count)]
+
+
+def _given(values: Any, key: str) -> Any:
+    for step in key.split("."):
+        values = values.get(step) if isinstance(values, dict) else None
+    return values

@@ -1,6 +1,5 @@
-"""What the talkers say, and when."""
+"""What the talkers say."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import soxr
 from wasn.dsp import Array
 from wasn.dsp.framing import convert_rate, excerpt
 from wasn.protocol.errors import BadInput
-from wasn.scenarios.geometry import draw, random_for
+from wasn.scenarios.draws import draw_own, random_for
 from wasn.scenarios.schema import Scenario
+from wasn.scenarios.turns import Turn
 from wasn.storage.audio_files import AudioFile
 
 BUNDLED_SPEECH = Path(__file__).with_name("speech")
@@ -52,7 +52,7 @@ def files_cast(scenario: Scenario, folder: Path | None) -> list[list[Path]]:
 
 
 def cast_voices(scenario: Scenario, folder: Path | None) -> list[Array]:
-    """Speech of equal power for each talker. A voice that must serve twice is pitched down."""
+    """Speech for each talker, of unit power at a level of 0 dB. A voice that must serve twice is pitched down."""
     voices, random = voices_in((folder or BUNDLED_SPEECH).resolve()), random_for(scenario, "voices")
     order, cast = random.permutation(len(voices)), []
     for talker in range(scenario.talkers.count):
@@ -60,32 +60,9 @@ def cast_voices(scenario: Scenario, folder: Path | None) -> list[Array]:
         speech = read_mono(voices[order[index]], round(scenario.rate * 1.23**reuse))
         if len(speech) < scenario.rate / 2 or not speech.std() > 0:
             raise BadInput(f"{voices[order[index]][0]}: too short or silent to serve as speech")
-        cast.append(np.roll(speech - speech.mean(), random.integers(len(speech))) / speech.std())
+        gain = 10 ** (draw_own(scenario, scenario.talkers.level_db, "level", talker) / 20)
+        cast.append(gain * np.roll(speech - speech.mean(), random.integers(len(speech))) / speech.std())
     return cast
-
-
-@dataclass(frozen=True)
-class Turn:
-    talker: int
-    start: int
-    stop: int
-    said: int  # samples that this talker has spoken before
-
-
-def plan_turns(scenario: Scenario, samples: int) -> list[Turn]:
-    talkers, random = scenario.talkers, random_for(scenario, "turns")
-    if talkers.activity == "together":
-        return [Turn(talker, 0, samples, 0) for talker in range(talkers.count)]
-    turns: list[Turn] = []
-    said, start = [0] * talkers.count, 0
-    while start < samples:
-        others = [talker for talker in range(talkers.count) if not turns or talker != turns[-1].talker] or [0]
-        talker = int(random.choice([talker for talker in others if not said[talker]] or others))
-        length = round(draw(talkers.turn_s, random) * scenario.rate)
-        turns.append(Turn(talker, start, start + length, said[talker]))
-        said[talker] += length
-        start += length + round(draw(talkers.pause_s, random) * scenario.rate)
-    return turns
 
 
 class Script:

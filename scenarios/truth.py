@@ -130,7 +130,7 @@ class Truth:
 
     def _whole(self, node: int, entry: dict[str, Any], axis: tuple[int, int]) -> dict[str, Any]:
         """A node's scores with its unplaced takes counted, and the rest of its recording if it was lost."""
-        duration_s, rate = self.scene.scenario.duration_s, self.scene.rate
+        duration_s, rate = float(self.scene.clocks[node].node_s[-1]), self.scene.rate
         placed_s = sum(take["seconds"] for take in entry["takes"] if take["start_s"] is not None)
         due_s = duration_s if entry["state"] == "lost" else sum(take["seconds"] for take in entry["takes"])
         share = min(placed_s / due_s, 1.0) if placed_s else 0.0

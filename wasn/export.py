@@ -22,10 +22,10 @@ FASTEST_CLOCK = 1.01
 def export(stage: Stage, plan: Plan, folder: Path) -> None:
     """What each node recorded, each source alone at the reference's first microphone, and the true time maps."""
     scene, names = stage.scene, file_names(stage.job.nodes)
-    longest = round(scene.samples * FASTEST_CLOCK)
+    longest = round(scene.samples * FASTEST_CLOCK * max(scene.scenario.rates) / scene.rate)
     for name, setup in zip(names, plan.node_setups().values(), strict=True):
         capture = Capture(setup, open_source(setup), Stopwatch())
-        with open_wav(folder / f"{name}.wav", scene.rate, capture.channels, longest, 16) as write:
+        with open_wav(folder / f"{name}.wav", capture.rate, capture.channels, longest, 16) as write:
             for block in capture.blocks(capture.rate):
                 write((block * 2**15).astype(np.int16))
     clock = stage.truth.clock(0)

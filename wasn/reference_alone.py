@@ -29,17 +29,18 @@ def reference_alone(stage: Stage, plan: Plan, *, stoi: bool = True, on_event: On
     with plan.sources[0].open("rb") as sound:
         digest = hashlib.file_digest(sound, "sha256").hexdigest()
     if (key := (digest, repr(stage.scene.clocks[0].knots), stage.job.talkers, stoi)) not in _known:
-        _known[key] = _scores(stage, plan.sources[0], stoi, on_event)
+        _known[key] = _scores(stage, plan, stoi, on_event)
     return {"reference_alone": _known[key]}
 
 
-def _scores(stage: Stage, sound: Path, stoi: bool, on_event: OnEvent) -> Scores:
+def _scores(stage: Stage, plan: Plan, stoi: bool, on_event: OnEvent) -> Scores:
     scene, clock, outputs = stage.scene, stage.scene.clocks[0], list[Output]()
-    job = Job("separate", stage.job.nodes[:1], codec="pcm16", talkers=stage.job.talkers).resolved({})
+    job = Job("separate", stage.job.nodes[:1], codec="pcm16", talkers=stage.job.talkers, output_rate=scene.rate)
+    alone = Plan(job.resolved({}), plan.sources[:1], [clock], {}, clocked=plan.clocked)
     with TemporaryDirectory(prefix="wasn-") as folder:
         if scene.scenario.microphones[0] > 1:
             with suppress(BadInput):  # there is nothing to separate, so it is left with the mixture
-                report = drive("memory", Plan(job, [sound], [clock], {}), Path(folder), on_event)
+                report = drive("memory", alone, Path(folder), on_event)
                 outputs = [Output(partial(read_wav, Path(folder, each["file"]), 0), 0) for each in report["talkers"]]
         talkers = score_separation(scene, outputs, {0: clock.inverse()}, float(clock.node_s[-1]), stoi=stoi)
         return summed_up(scene, talkers, len(outputs)) | score_speech(scene, clock, Path(folder))

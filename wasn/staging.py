@@ -23,6 +23,7 @@ from wasn.protocol.errors import BadInput
 from wasn.protocol.faults import assign
 from wasn.protocol.keys import distinct
 from wasn.scenarios.loading import load_scenario, validate
+from wasn.scenarios.recorder import record
 from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Methods, Scenario
 from wasn.scenarios.scoring import Output, score_separation, score_speech, summed_up
@@ -86,7 +87,7 @@ class Stage:
             raise BadInput("a simulation is scored at its own rate; set the scenario's `rate` instead")
         self.scene, faults = Scene(scenario, materials), assign(job.faults, job.nodes)
         self.truth = Truth(self.scene, [faults[name] for name in job.nodes])
-        job = replace(job, given_maps={})
+        job = replace(job, given_maps={}, output_rate=scenario.rate if scenario.nodes.rate else job.output_rate)
         if isinstance(job.aligner, Oracle):
             maps = self.truth.all_maps(with_delay=isinstance(job.aligner, TrueDelay))
             job = replace(
@@ -95,7 +96,10 @@ class Stage:
         self.job = job
 
     def plan(self, folder: Path, plugins: Plugins) -> Plan:
-        """Writes the sound at each node's microphones, in true time. The nodes apply their own clocks."""
+        """Writes the sound at each node's microphones, in true time. The nodes apply their own clocks.
+
+        A device with a rate of its own, or a codec, makes its file here, and its node plays that.
+        """
         scene, paths = self.scene, [folder / f"{number}.wav" for number in range(len(self.job.nodes))]
         channels = scene.scenario.microphones
         for batch in scene.batches:
@@ -108,10 +112,16 @@ class Stage:
                 for block in scene.sound(batch):
                     for write, part in zip(writers, np.split(block, edges, axis=1), strict=True):
                         write(part)
+        clocked = [node for node, device in enumerate(scene.devices) if device.aac_kbps or device.rate != scene.rate]
+        for node in clocked:
+            sound = paths[node]
+            paths[node] = record(sound, scene.clocks[node], scene.devices[node], folder / f"{node}-recorded")
+            sound.unlink()
         nodes_m = [
             part.mean(axis=0).tolist() for part in np.split(scene.geometry.microphones_m, scene.first_microphones[1:])
         ]
-        return Plan(self.job, paths, scene.clocks, plugins, None if scene.scenario.room.impulse_responses else nodes_m)
+        places_m = None if scene.scenario.room.impulse_responses else nodes_m
+        return Plan(self.job, paths, scene.clocks, plugins, places_m, frozenset(clocked))
 
     def score(self, report: Report, out: Path, *, stoi: bool = True) -> Report:
         names, geometry = self.job.nodes, self.scene.geometry

@@ -32,7 +32,7 @@ def images_on_timeline(
 def heard_on_timeline(scene: Scene, node: int, to_reference: TimeMap, start: int, stop: int) -> tuple[Array, Array]:
     """The talkers' images (talkers, samples), and their mixture with all the noise."""
     images, noises = (images_on_timeline(scene, node, to_reference, start, stop, noises=each) for each in (False, True))
-    noise = scene.noise_rms * np.random.default_rng(0).standard_normal(stop - start)
+    noise = scene.noise_rms_at(node) * np.random.default_rng(0).standard_normal(stop - start)
     return images, images.sum(axis=0) + noises.sum(axis=0) + noise
 
 

@@ -18,6 +18,7 @@ class Plan:
     clocks: list[TimeMap] | None
     plugins: Plugins
     positions_m: list[list[float]] | None = None
+    clocked: frozenset[int] = frozenset()  # the nodes whose source has been through their clock already
 
     @property
     def stepped(self) -> bool:
@@ -31,13 +32,18 @@ class Plan:
         starts_s = [float(clock.start_s - first_s) for clock in clocks] if self.stepped else []
         return Site(self.positions_m, starts_s, [1 + 1e-6 * clock.skew_ppm for clock in clocks])
 
+    def _playback(self, node: int) -> TimeMap:
+        """From a node's seconds to its source's."""
+        assert self.clocks
+        return TimeMap.linear(0, 0, self.clocks[node].node_s[-1]) if node in self.clocked else self.clocks[node]
+
     def node_setups(self) -> dict[str, NodeSetup]:
         job, faults = self.job, assign(self.job.faults, self.job.nodes)
         return {
             name: NodeSetup(
                 name,
                 str(self.sources[number].absolute()),
-                self.clocks[number].knots if self.clocks else None,
+                self._playback(number).knots if self.clocks else None,
                 [str(fault) for fault in faults[name]],
                 patience_s=job.patience_s,
                 launched=True,

@@ -16,7 +16,8 @@ from wasn.protocol.errors import BadInput
 from wasn.protocol.settings import plain
 from wasn.report import toml_value
 from wasn.scenarios.loading import DEFAULT, locate, read_toml, validate
-from wasn.scenarios.schema import Scenario, Table
+from wasn.scenarios.schema import Scenario
+from wasn.scenarios.values import Table
 from wasn.staging import prepare
 
 MAX_CELLS = 100_000
@@ -61,6 +62,8 @@ class Cell:
     def room(self) -> str:
         """Cells that agree in this share their voices and impulse responses."""
         shared: dict[str, Any] = dict.fromkeys(("seed", "rate", "room", "talkers", "nodes"), True)
+        if self.scenario and self.scenario.talkers.placed_by_turn:
+            shared |= {"duration_s": True, "clocks": True}
         sources = {"sources": {"__all__": {"file", "position_m"}}}
         return self.scenario.model_dump_json(include=shared | {"noise": sources}) if self.scenario else ""
 

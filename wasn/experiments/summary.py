@@ -9,6 +9,7 @@ import numpy as np
 from wasn.experiments.grid import Cell
 from wasn.experiments.measures import HIGHER, MEASURES, NEITHER, Measure
 from wasn.experiments.measuring import Row
+from wasn.scenarios.draws import draw_duration
 from wasn.scenarios.truth import unplaced_errors
 
 QUANTILE = 0.975  # of the upper end of a 95% interval
@@ -79,7 +80,7 @@ def summarize(cells: list[Cell], rows: list[Row], keys: list[str]) -> list[Group
     groups = []
     for point, (cell, own) in grouped.items():
         doing_nothing = dict.fromkeys(ZERO_ON_FAILURE, 0.0) | dict.fromkeys(ALL_ON_FAILURE, 100.0)
-        doing_nothing |= unplaced_errors(cell.scenario.duration_s, cell.scenario.rate) if cell.scenario else {}
+        doing_nothing |= unplaced_errors(draw_duration(cell.scenario), cell.scenario.rate) if cell.scenario else {}
         columns = {name: _with_failures(name, own, doing_nothing) for name in MEASURES}
         measures = {name: estimate(values, MEASURES[name]) for name, values in columns.items() if values}
         failed = sum(row["status"] == "failed" for row in own)
