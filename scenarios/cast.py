@@ -10,6 +10,7 @@ from wasn.dsp.directivity import VoiceName
 from wasn.protocol.limits import MAX_TALKERS
 from wasn.scenarios.values import (
     MAX_ROOM_M,
+    MAX_SIMULATED_S,
     Degrees,
     Metres,
     OneOrEach,
@@ -22,10 +23,11 @@ from wasn.scenarios.values import (
     within,
 )
 
-MAX_WAYPOINTS = 1000
+MAX_WAYPOINTS, MAX_PATH_M = 1000, 500
 MAX_SPEED_M_PER_S = 3
 
-Waypoint = tuple[float, float, float, float]  # seconds on the reference's clock, then x, y and z
+Moment = Annotated[float, within(-MAX_SIMULATED_S, MAX_SIMULATED_S)]
+Waypoint = tuple[Moment, float, float, float]  # seconds on the reference's clock, then x, y and z
 
 
 class Cast(Table):
@@ -58,9 +60,15 @@ class Cast(Table):
             raise ValueError("positions_m gives each mouth's height, so posture cannot; leave out one of them")
         if self.changing_seat > len(self._seated):
             raise ValueError(f"changing_seat is {self.changing_seat}, but only {len(self._seated)} talkers have a seat")
+        return self
+
+    @model_validator(mode="after")
+    def _paths_can_be_walked(self) -> Self:
         for talker, path in enumerate(self.path):
             if path and talker < self.walking:
                 raise ValueError(f"talker {talker + 1} is one of those walking, and so cannot have a path")
+            if sum(math.dist(here[1:], there[1:]) for here, there in pairwise(path)) > MAX_PATH_M:
+                raise ValueError(f"talker {talker + 1}'s path is longer than {MAX_PATH_M} m")
             for (early_s, *here), (late_s, *there) in pairwise(path):
                 if late_s <= early_s:
                     raise ValueError(f"the times in talker {talker + 1}'s path must rise, but {late_s:g} s does not")

@@ -14,7 +14,7 @@ from wasn.scenarios.values import own
 
 FILTER_REACH_S = 0.016  # either way from its centre
 COLOUR_HZ = 125 * 2 ** np.arange(8)
-ROLL_OFF = 0.8, 0.9  # of a slower device's Nyquist frequency; resampling leaves what is below as it is
+ROLL_OFF = 0.85, 0.92  # of the lower Nyquist frequency of two rates; converting leaves what is below as it is
 
 CONTROL_STEP_S = 0.01
 AGC_TARGET_DB = -22  # of full scale, for the envelope of the level, which rides on the loud syllables
@@ -42,7 +42,7 @@ class Device:
             for key in ("gain_db", "colour_db", "snr_db", "agc_db", "gate_db")
         )
         rate, response = scenario.rates[node], None
-        if gain_db or colour_db or rate < scenario.rate:
+        if gain_db or colour_db or rate != scenario.rate:
             ripple = random_for(scenario, f"colour {node}").uniform(-1, 1, len(COLOUR_HZ))
             response = _response(gain_db + colour_db * ripple, rate, scenario.rate)
         return cls(rate, gain_db, response, snr_db, agc_db, gate_db, own(nodes.aac_kbps, node))
@@ -79,8 +79,8 @@ def _response(gains_db: Array, device_rate: int, rate: int) -> Array:
     hz = np.fft.rfftfreq(16 * reach, 1 / rate)
     cepstrum = np.fft.irfft(np.interp(np.log(hz + 1), np.log(COLOUR_HZ + 1), gains_db) * np.log(10) / 20)
     spectrum = np.exp(np.fft.rfft(np.r_[cepstrum[0], 2 * cepstrum[1 : 8 * reach]], 16 * reach))
-    if device_rate < rate:
-        spectrum *= np.sin(np.interp(2 * hz / device_rate, ROLL_OFF, [np.pi / 2, 0])) ** 2
+    if device_rate != rate:
+        spectrum *= np.sin(np.interp(2 * hz / min(device_rate, rate), ROLL_OFF, [np.pi / 2, 0])) ** 2
     return np.roll(np.fft.irfft(spectrum), reach)[: 2 * reach + 1].astype(np.float32)
 
 

@@ -14,7 +14,7 @@ from wasn.scenarios.schema import Scenario
 from wasn.scenarios.values import Range, own
 
 WALL_MARGIN_M = 0.3
-ATTEMPTS, ATTEMPTS_PER_START = 3000, 200
+STARTS, ATTEMPTS_PER_START, ATTEMPTS_PER_PLACE = 15, 200, 25
 LEAST_GAP_M = 0.01  # between a source and a microphone
 STANDING_M = 0.4  # that a mouth rises by
 WALK_M = 1.5
@@ -73,20 +73,21 @@ def _scatter(
     count: int, candidate: Callable[[int], Array | None], apart_m: Range, size_m: Array, taken_m: Array
 ) -> Array | None:
     """So many of the candidates that keep off the walls, and apart from each other and from the places taken."""
-    placed: list[Array] = []
-    for attempt in range(ATTEMPTS):
-        if len(placed) == count:
-            break
-        point = candidate(len(placed))
-        if (
-            point is not None
-            and ((point > WALL_MARGIN_M) & (point < size_m - WALL_MARGIN_M)).all()
-            and all(apart_m.min <= np.linalg.norm(point - other) <= apart_m.max for other in [*taken_m, *placed])
-        ):
-            placed.append(point)
-        elif (attempt + 1) % ATTEMPTS_PER_START == 0:  # the first ones may have left no room
-            placed = []
-    return np.reshape(placed, (count, 3)) if len(placed) == count else None
+
+    def fits(point: Array) -> bool:
+        gaps_m = np.linalg.norm(point - placed_m, axis=1)
+        is_inside = ((point > WALL_MARGIN_M) & (point < size_m - WALL_MARGIN_M)).all()
+        return bool(is_inside and ((apart_m.min <= gaps_m) & (gaps_m <= apart_m.max)).all())
+
+    placed_m, per_start = taken_m, max(ATTEMPTS_PER_START, ATTEMPTS_PER_PLACE * count)
+    for attempt in range(1, STARTS * per_start + 1):
+        if (number := len(placed_m) - len(taken_m)) == count:
+            return placed_m[len(taken_m) :]
+        if (point := candidate(number)) is not None and fits(point):
+            placed_m = np.r_[placed_m, point[None]]
+        elif attempt % per_start == 0:  # the first ones may have left no room
+            placed_m = taken_m
+    return None
 
 
 def _place_nodes(scenario: Scenario, size_m: Array, table_m: Array) -> tuple[Array, Array]:

@@ -108,9 +108,9 @@ def load_scenario(scenario: str | Path = DEFAULT, overrides: Mapping[str, Any] |
     for source in noise["sources"] if isinstance(noise, dict) and isinstance(noise.get("sources"), list) else []:
         if isinstance(source, dict) and source.get("file"):
             source["file"] = str(path.parent.resolve() / str(source["file"]))
-    for key in REPLACED_BY.keys() & (overrides or {}):
-        name, replaced = REPLACED_BY[key].split(".")
-        if isinstance(table := values.get(name), dict):
+    for key, value in (overrides or {}).items():
+        name, _, replaced = REPLACED_BY.get(key, "").partition(".")
+        if value != [] and isinstance(table := values.get(name), dict):
             table.pop(replaced, None)
     for key, value in sorted((overrides or {}).items(), key=lambda item: item[0].count(".")):
         values = _with(values, key.split("."), value, key)

@@ -171,10 +171,15 @@ class Scenario(Table):
             count = getattr(self, counted).count
             for key, spec in type(table).model_fields.items():
                 values, path = getattr(table, key), f"{name}.{key}"
-                names_each = path in (*COUNTED_BY[f"{counted}.count"], "talkers.path")
-                if not (names_each or OneOrEach in spec.metadata or RowsForOneOrEach in spec.metadata):
+                if path == "talkers.path":  # of the first so many
+                    fits = len(values) <= count
+                elif path in COUNTED_BY[f"{counted}.count"]:
+                    fits = len(values) in (0, count)
+                elif OneOrEach in spec.metadata or RowsForOneOrEach in spec.metadata:
+                    fits = len(values) in (len(spec.default), 1, count)
+                else:
                     continue
-                if len(values) not in (count, len(spec.default), 0 if names_each else 1):
+                if not fits:
                     raise ValueError(f"{path} has {len(values)} entries, but {counted}.count is {count}")
         return self
 

@@ -117,14 +117,23 @@ class Stage:
             sound = paths[node]
             paths[node] = record(sound, scene.clocks[node], scene.devices[node], folder / f"{node}-recorded")
             sound.unlink()
-        nodes_m = [
-            part.mean(axis=0).tolist() for part in np.split(scene.geometry.microphones_m, scene.first_microphones[1:])
-        ]
+        nodes_m = [np.mean(own_m, axis=0).tolist() for own_m in self.room["microphones_m"]]
         places_m = None if scene.scenario.room.impulse_responses else nodes_m
         return Plan(self.job, paths, scene.clocks, plugins, places_m, frozenset(clocked))
 
+    @property
+    def room(self) -> dict[str, Any]:
+        """The drawn geometry, with each talker where it starts."""
+        geometry = self.scene.geometry
+        by_node_m = np.split(geometry.microphones_m, self.scene.first_microphones[1:])
+        return {
+            "size_m": geometry.size_m.tolist(),
+            "microphones_m": [part.tolist() for part in by_node_m],
+            "talkers_m": geometry.talkers_m.tolist(),
+        }
+
     def score(self, report: Report, out: Path, *, stoi: bool = True) -> Report:
-        names, geometry = self.job.nodes, self.scene.geometry
+        names = self.job.nodes
         axis = names.index(report["time_axis"]["node"]), report["time_axis"]["incarnation"]
         truth = self.truth.with_gaps_of(report["nodes"][axis[0]])
         nodes = [
@@ -133,13 +142,7 @@ class Stage:
         scores: dict[str, Any] = truth.pooled(nodes, axis)
         report = report | {"nodes": nodes, "scores": scores, "frame_bound_ms": self.truth.frame_bounds_ms()}
         if not self.scene.scenario.room.impulse_responses:
-            report["room"] = {
-                "size_m": geometry.size_m.tolist(),
-                "microphones_m": [
-                    part.tolist() for part in np.split(geometry.microphones_m, self.scene.first_microphones[1:])
-                ],
-                "talkers_m": geometry.talkers_m.tolist(),
-            }
+            report["room"] = self.room
         if self.job.task == "separate":
             scores |= self._separation_scores(report, out, axis, float(truth.timeline(axis).node_s[-1]), stoi)
             scores |= score_speech(self.scene, truth.timeline(axis), out, report["timeline_start_s"])
