@@ -99,5 +99,10 @@ class Cast(Table):
         return bool(self.head_m or self.changing_seat)
 
     @property
+    def are_unlike(self) -> bool:
+        """In share or level, so that the start of a scene does not tell how loud it is."""
+        return bool(self.share) or set(self.level_db) != {exactly(0)}
+
+    @property
     def is_directional(self) -> bool:
         return set(self.directivity) != {"omni"}

@@ -100,8 +100,7 @@ class SoundField:
     @cached_property
     def levels(self) -> Levels:
         """Each SNR holds for the mean power over the nodes."""
-        # Talkers with unlike shares are not all heard at the start.
-        seconds = MAX_VOICE_S if self.scenario.talkers.share else LEVEL_S
+        seconds = MAX_VOICE_S if self.scenario.talkers.are_unlike else LEVEL_S
         firsts, samples = self.first_microphones, min(self.samples, seconds * self.rate)
 
         def mean_power(batch: Array) -> Array:
