@@ -1,4 +1,4 @@
-"""Writing WAV files of any length."""
+"""Writing and reading WAV files of any length."""
 
 import errno
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from typing import Literal
 import soundfile
 
 from wasn.dsp import Array
+from wasn.dsp.framing import excerpt
 
 WAV_LIMIT_BYTES = 2**32 - 2**16
 MAX_CHANNELS = 1024  # libsndfile's
@@ -43,3 +44,10 @@ def open_wav(
     finally:
         with writing(path):
             file.close()
+
+
+def read_wav(path: Path, first: int, start: int, stop: int) -> Array:
+    """Samples `start` to `stop` of a mono file whose own begin at `first`, with zeros outside it."""
+    begin = max(start - first, 0)
+    samples, _ = soundfile.read(path, start=begin, stop=max(stop - first, begin), dtype="float32")
+    return excerpt(samples, start - first - begin, stop - first - begin)

@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from wasn.protocol.method import CenterHalf, Device, Message, NodeHalf, Status
     from wasn.protocol.settings import setting
     from wasn.results import NodeResult, Result
+    from wasn.scenarios.scoring.measure import Measure
+    from wasn.scoring import score
 
 __all__ = [
-    "CENTER", "EVERYONE", "Aligner", "BadInput", "CenterHalf", "Codec", "Device", "Message", "NodeHalf", "NodeResult",
-    "Pair", "Placement", "Request", "Result", "Separator", "Status", "SweepResult", "Talkers", "TimeMap", "Tracker",
-    "WasnError", "align", "compare", "replay", "run", "separate", "setting", "sweep", "sync",
+    "CENTER", "EVERYONE", "Aligner", "BadInput", "CenterHalf", "Codec", "Device", "Measure", "Message", "NodeHalf",
+    "NodeResult", "Pair", "Placement", "Request", "Result", "Separator", "Status", "SweepResult", "Talkers", "TimeMap",
+    "Tracker", "WasnError", "align", "compare", "replay", "run", "score", "separate", "setting", "sweep", "sync",
 ]  # fmt: skip
 
 # Names load on first use, so that `wasn --help` and a plug-in's node half stay light.
@@ -42,6 +44,8 @@ _HOMES = {
     "wasn.experiments.comparing": ("compare",),
     "wasn.experiments.sweeping": ("SweepResult", "sweep"),
     "wasn.results": ("NodeResult", "Result"),
+    "wasn.scenarios.scoring.measure": ("Measure",),
+    "wasn.scoring": ("score",),
     "wasn.dsp.time_map": ("TimeMap",),
 }
 

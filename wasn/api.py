@@ -121,19 +121,22 @@ def run(
     set: Mapping[str, Any] | None = None,
     speech: str | Path | None = None,
     export: bool = False,
+    recognizer: str | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Simulates a bundled or TOML scenario, with `set` overriding its keys, and scores it against the truth."""
     from wasn.reference_alone import meanwhile, reference_alone
     from wasn.scenarios.scene import Materials
+    from wasn.scenarios.scoring.extras import Extras
     from wasn.staging import Stage, prepare
 
     arguments, set = Arguments(options), plain(set)
     loaded, job = prepare(scenario, set or {}, arguments.job, arguments.plugins)
+    extras = Extras.asked(arguments.plugins, recognizer if job.task == "separate" else None)
     with results_folder(arguments.out) as folder, TemporaryDirectory(prefix="wasn-") as scratch:
         arguments.on_event({"stage": "rendering"})
         started_s = time.process_time()
-        stage = Stage(loaded, Materials.gather(loaded, Path(speech) if speech else None), job)
+        stage = Stage(loaded, Materials.gather(loaded, Path(speech) if speech else None), job, extras)
         plan = stage.plan(Path(scratch), arguments.plugins)
         room_cpu_s = time.process_time() - started_s
         if export:
@@ -147,7 +150,7 @@ def run(
             arguments.on_event({"stage": "scoring"})
             report = stage.score(report, folder) | {"room_cpu_s": room_cpu_s}
             report["scores"] |= alone()
-        arguments.given |= {"set": set, "speech": speech, "export": export}
+        arguments.given |= {"set": set, "speech": speech, "export": export, "recognizer": recognizer}
         simulation = {"scenario": loaded.model_dump(mode="json"), "speech": speech and str(Path(speech).resolve())}
         return arguments.result(report, job, folder, ["run", str(scenario)], **simulation)
 
@@ -174,9 +177,10 @@ def replay(run: str | Path | Result, *, task: Task | None = None, **options: Unp
         _require_frames(job, spool.job, lambda: any(frame.channel == Channel.ALIGNMENT for frame in frames))
         stage = None
         if "scenario" in settings:
+            from wasn.scenarios.scoring.extras import Extras
             from wasn.staging import restage
 
-            stage = restage(settings, job)
+            stage = restage(settings, job, Extras.asked(arguments.plugins))
             job = stage.job
         with results_folder(arguments.out) as folder:
             report = session.replay(spool, job, folder, arguments.on_event)

@@ -19,6 +19,7 @@ from wasn.protocol.keys import file_names
 from wasn.protocol.meter import Stopwatch
 from wasn.scenarios.scene import Scene
 from wasn.scenarios.scoring import images_on_timeline
+from wasn.scenarios.scoring.exporting import export_references
 from wasn.staging import Stage
 from wasn.storage.wav import open_wav
 
@@ -57,6 +58,7 @@ def export(stage: Stage, plan: Plan, folder: Path) -> None:
     if not scene.scenario.room.impulse_responses:
         truth["room"] = stage.room
     (folder / "truth" / "truth.json").write_text(json.dumps(truth, indent=1))
+    export_references(scene, {name: stage.truth.clock(number) for number, name in enumerate(names)}, folder / "truth")
 
 
 def _write_recording(setup: NodeSetup, is_device_file: bool, folder: Path, name: str) -> str:

@@ -15,11 +15,12 @@ from wasn.drivers.plan import Plan
 from wasn.fusion_center.job import Job
 from wasn.protocol.errors import BadInput
 from wasn.scenarios.scoring import Output, score_separation, score_speech, summed_up
-from wasn.staging import Stage, read_wav
+from wasn.staging import Stage
+from wasn.storage.wav import read_wav
 
 Scores = dict[str, Any]
 
-_known: dict[tuple[str, str, int | None, bool], Scores] = {}  # a sweep runs many methods on each scene
+_known: dict[tuple[object, ...], Scores] = {}  # a sweep runs many methods on each scene
 
 
 def reference_alone(stage: Stage, plan: Plan, *, stoi: bool = True, on_event: OnEvent = lambda _: None) -> Scores:
@@ -28,13 +29,13 @@ def reference_alone(stage: Stage, plan: Plan, *, stoi: bool = True, on_event: On
         return {}
     with plan.sources[0].open("rb") as sound:
         digest = hashlib.file_digest(sound, "sha256").hexdigest()
-    if (key := (digest, repr(stage.scene.clocks[0].knots), stage.job.talkers, stoi)) not in _known:
+    if (key := (digest, repr(stage.scene.clocks[0].knots), stage.job.talkers, stoi, stage.extras)) not in _known:
         _known[key] = _scores(stage, plan, stoi, on_event)
     return {"reference_alone": _known[key]}
 
 
 def _scores(stage: Stage, plan: Plan, stoi: bool, on_event: OnEvent) -> Scores:
-    scene, clock, outputs = stage.scene, stage.scene.clocks[0], list[Output]()
+    scene, clock, extras, outputs = stage.scene, stage.scene.clocks[0], stage.extras, list[Output]()
     job = Job("separate", stage.job.nodes[:1], codec="pcm16", talkers=stage.job.talkers, output_rate=scene.rate)
     alone = Plan(job.resolved({}), plan.sources[:1], [clock], {}, clocked=plan.clocked)
     with TemporaryDirectory(prefix="wasn-") as folder:
@@ -42,8 +43,10 @@ def _scores(stage: Stage, plan: Plan, stoi: bool, on_event: OnEvent) -> Scores:
             with suppress(BadInput):  # there is nothing to separate, so it is left with the mixture
                 report = drive("memory", alone, Path(folder), on_event)
                 outputs = [Output(partial(read_wav, Path(folder, each["file"]), 0), 0) for each in report["talkers"]]
-        talkers = score_separation(scene, outputs, {0: clock.inverse()}, float(clock.node_s[-1]), stoi=stoi)
-        return summed_up(scene, talkers, len(outputs)) | score_speech(scene, clock, Path(folder))
+        talkers = score_separation(
+            scene, outputs, {0: clock.inverse()}, float(clock.node_s[-1]), stoi=stoi, extras=extras
+        )
+        return summed_up(scene, talkers, len(outputs), extras) | score_speech(scene, clock, Path(folder), 0, extras)
 
 
 @contextmanager

@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 
 from wasn.drivers import Report
 from wasn.drivers.plan import Plan
-from wasn.dsp import Array
-from wasn.dsp.framing import excerpt
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center.job import Job
 from wasn.methods.aligners.baselines import TrueDelay
@@ -27,8 +24,9 @@ from wasn.scenarios.recorder import record
 from wasn.scenarios.scene import Materials, Scene
 from wasn.scenarios.schema import Methods, Scenario
 from wasn.scenarios.scoring import Output, score_separation, score_speech, summed_up
+from wasn.scenarios.scoring.extras import NO_EXTRAS, Extras
 from wasn.scenarios.truth import Truth
-from wasn.storage.wav import open_wav
+from wasn.storage.wav import open_wav, read_wav
 
 
 def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
@@ -69,20 +67,14 @@ def prepare(
     return scenario, job_for(scenario, plugins, **changes)
 
 
-def restage(settings: Mapping[str, Any], job: Job) -> "Stage":
+def restage(settings: Mapping[str, Any], job: Job, extras: Extras) -> "Stage":
     """The scene of an earlier run, from the settings in its report."""
     scenario = validate(Scenario, settings["scenario"], "report.json")
-    return Stage(scenario, Materials.gather(scenario, settings["speech"] and Path(settings["speech"])), job)
-
-
-def read_wav(path: Path, first: int, start: int, stop: int) -> Array:
-    begin = max(start - first, 0)
-    samples, _ = soundfile.read(path, start=begin, stop=max(stop - first, begin), dtype="float32")
-    return excerpt(samples, start - first - begin, stop - first - begin)
+    return Stage(scenario, Materials.gather(scenario, settings["speech"] and Path(settings["speech"])), job, extras)
 
 
 class Stage:
-    def __init__(self, scenario: Scenario, materials: Materials, job: Job) -> None:
+    def __init__(self, scenario: Scenario, materials: Materials, job: Job, extras: Extras = NO_EXTRAS) -> None:
         if job.output_rate not in (None, scenario.rate):
             raise BadInput("a simulation is scored at its own rate; set the scenario's `rate` instead")
         self.scene, faults = Scene(scenario, materials), assign(job.faults, job.nodes)
@@ -93,7 +85,7 @@ class Stage:
             job = replace(
                 job, given_maps={name: [each.knots for each in own] for name, own in zip(job.nodes, maps, strict=True)}
             )
-        self.job = job
+        self.job, self.extras = job, extras
 
     def plan(self, folder: Path, plugins: Plugins) -> Plan:
         """Writes the sound at each node's microphones, in true time. The nodes apply their own clocks.
@@ -145,7 +137,7 @@ class Stage:
             report["room"] = self.room
         if self.job.task == "separate":
             scores |= self._separation_scores(report, out, axis, float(truth.timeline(axis).node_s[-1]), stoi)
-            scores |= score_speech(self.scene, truth.timeline(axis), out, report["timeline_start_s"])
+            scores |= score_speech(self.scene, truth.timeline(axis), out, report["timeline_start_s"], self.extras)
         return report
 
     def _separation_scores(
@@ -161,14 +153,14 @@ class Stage:
             found, clock = TimeMap.from_knots(entry["time_map"]), self.truth.along(node, entry)
             times_s = np.linspace(0, found.node_s[-1] - 1e-6, 2 + int(4 * found.node_s[-1]))
             maps[node] = TimeMap(clock.to_reference(times_s), found.to_reference(times_s))
-        talkers = score_separation(self.scene, outputs, maps, seconds, stoi=stoi)
+        talkers = score_separation(self.scene, outputs, maps, seconds, stoi=stoi, extras=self.extras)
         used = {talker["output"] for talker in talkers}
         for talker in talkers:
             output = talker.pop("output")
             talker["file"] = None if output is None else report["talkers"][output]["file"]
         if outputs and isinstance(self.job.separation, Oracle):
             _keep_only(used, report, out)
-        return summed_up(self.scene, talkers, len(report["talkers"])) | {"talkers": talkers}
+        return summed_up(self.scene, talkers, len(report["talkers"]), self.extras) | {"talkers": talkers}
 
 
 def _keep_only(outputs: set[int | None], report: Report, out: Path) -> None:

@@ -1,6 +1,6 @@
 """Gives each true talker the output that serves it best, and scores it beside the mixture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from wasn.dsp import Array, Reader
 from wasn.dsp.stft import power, stft
+from wasn.scenarios.scoring.measure import Measure, checked_score
 from wasn.scenarios.scoring.signals import METRICS, bss_eval, correct_words, intelligibility, mask_sir, si_sdr
 
 WINDOW_S = 30
@@ -36,7 +37,15 @@ def _windows(first: int, last: int, rate: int) -> list[tuple[int, int]]:
 
 
 def score_talkers(
-    hear: Hear, talkers: int, outputs: list[Output], span: tuple[int, int], rate: int, *, node: int, stoi: bool = True
+    hear: Hear,
+    talkers: int,
+    outputs: list[Output],
+    span: tuple[int, int],
+    rate: int,
+    *,
+    node: int,
+    stoi: bool = True,
+    measures: Sequence[Measure] = (),
 ) -> list[Scores]:
     """For each true talker who speaks in a span of samples: its output, and the scores before and after.
 
@@ -84,12 +93,14 @@ def score_talkers(
                         mask_sir(spectra[node], talker, kept),
                         clarity,
                         correct_words(clarity),
+                        *(checked_score(measure, images[talker], signal, rate) for measure in measures),
                     ]
                 )
             rows[talker].append(np.array([stages[0], stages[-1]]))
 
     def table(values: Array) -> dict[str, float | None]:
-        return {name: None if np.isnan(value) else float(value) for name, value in zip(METRICS, values, strict=True)}
+        names = [*METRICS, *(measure.name for measure in measures)]
+        return {name: None if np.isnan(value) else float(value) for name, value in zip(names, values, strict=True)}
 
     means = {talker: np.mean(row, axis=0) for talker, row in enumerate(rows) if row}
     return [
@@ -98,14 +109,15 @@ def score_talkers(
     ]
 
 
-def mean_scores(talkers: list[Scores], surplus: int) -> Scores:
+def mean_scores(talkers: list[Scores], surplus: int, measures: Sequence[Measure] = ()) -> Scores:
     """Means over the talkers. A surplus output counts as one more, as bad as the mixture or the worst of them."""
-    before: dict[str, float | None] = dict.fromkeys(METRICS)
+    worst = dict.fromkeys(METRICS, min) | {each.name: min if each.better == "higher" else max for each in measures}
+    before: dict[str, float | None] = dict.fromkeys(worst)
     after = before.copy()
-    for key in METRICS:
+    for key in worst:
         if values := [talker["after"][key] for talker in talkers if talker["after"][key] is not None]:
             before[key] = mixture = fmean(talker["before"][key] for talker in talkers)
-            after[key] = fmean(values + [min(mixture, *values)] * surplus)
+            after[key] = fmean(values + [worst[key](mixture, *values)] * surplus)
     gain_db = None if after["sdr_db"] is None or before["sdr_db"] is None else after["sdr_db"] - before["sdr_db"]
     gains_db = [talker["after"]["sdr_db"] - talker["before"]["sdr_db"] for talker in talkers]
     return {

@@ -10,9 +10,12 @@ from wasn.dsp.framing import excerpt
 from wasn.dsp.resample import warp
 from wasn.dsp.time_map import TimeMap
 from wasn.scenarios.scene import Scene
-from wasn.scenarios.scoring.annotations import read_rttm
-from wasn.scenarios.scoring.diarization import Turns, diarization_errors, moved, speech_in
+from wasn.scenarios.scoring.annotations import as_turns, read_rttm
+from wasn.scenarios.scoring.diarization import Turns, diarization_errors, moved, speech_in, within
+from wasn.scenarios.scoring.extras import NO_EXTRAS, Extras
 from wasn.scenarios.scoring.separation import Output, Scores, mean_scores, score_talkers
+from wasn.scenarios.scoring.words import transcript, word_errors
+from wasn.storage.wav import read_wav
 
 
 def images_on_timeline(
@@ -37,7 +40,13 @@ def heard_on_timeline(scene: Scene, node: int, to_reference: TimeMap, start: int
 
 
 def score_separation(
-    scene: Scene, outputs: list[Output], maps: dict[int, TimeMap], seconds: float, *, stoi: bool = True
+    scene: Scene,
+    outputs: list[Output],
+    maps: dict[int, TimeMap],
+    seconds: float,
+    *,
+    stoi: bool = True,
+    extras: Extras = NO_EXTRAS,
 ) -> list[Scores]:
     """See `score_talkers`. `maps` lead from true time to the timeline, for each node in use."""
 
@@ -46,13 +55,20 @@ def score_separation(
 
     span = 0, round(seconds * scene.rate)
     return score_talkers(
-        hear, scene.scenario.talkers.count, outputs, span, scene.rate, node=next(iter(maps)), stoi=stoi
+        hear,
+        scene.scenario.talkers.count,
+        outputs,
+        span,
+        scene.rate,
+        node=next(iter(maps)),
+        stoi=stoi,
+        measures=extras.measures,
     )
 
 
-def summed_up(scene: Scene, talkers: list[Scores], outputs: int) -> Scores:
+def summed_up(scene: Scene, talkers: list[Scores], outputs: int, extras: Extras = NO_EXTRAS) -> Scores:
     """The means, for a run with so many outputs."""
-    return mean_scores(talkers, max(outputs - len({turn.talker for turn in scene.turns}), 0))
+    return mean_scores(talkers, max(outputs - len({turn.talker for turn in scene.turns}), 0), extras.measures)
 
 
 def true_turns(scene: Scene) -> Turns:
@@ -66,10 +82,34 @@ def true_turns(scene: Scene) -> Turns:
 def found_turns(folder: Path) -> Turns:
     """A run's own, in the time of its output files."""
     path = folder / "talkers.rttm"
-    return next(iter(read_rttm(path).values()), {}) if path.exists() else {}
+    return as_turns(each for own in read_rttm(path).values() for each in own) if path.exists() else {}
 
 
-def score_speech(scene: Scene, timeline: TimeMap, folder: Path, start_s: float = 0) -> Scores:
-    """Who spoke when, for the run in `folder`, whose files start at `start_s` of a timeline that leads to true time."""
-    to_files = timeline.inverse().shifted(reference_s=-start_s)
-    return diarization_errors(moved(true_turns(scene), to_files), found_turns(folder), [(-start_s, to_files.end_s)])
+def dry_on_timeline(scene: Scene, talker: int, timeline: TimeMap, start: int, stop: int) -> Array:
+    """`timeline` leads to true time. (samples,)."""
+    rate = scene.rate
+    return warp(
+        lambda *span: scene.dry(talker, *span)[:, None], timeline.inverse(), start, stop, rate=rate, channels=1
+    )[:, 0]
+
+
+def score_speech(
+    scene: Scene, timeline: TimeMap, folder: Path, start_s: float = 0, extras: Extras = NO_EXTRAS
+) -> Scores:
+    """Who spoke when, and what, for the run in `folder`. Its files start at `start_s` of a timeline to true time."""
+    scored, rate = [(0.0, float(timeline.node_s[-1]))], scene.rate
+    true = within(moved(true_turns(scene), timeline.inverse()), scored)
+    found = within(moved(found_turns(folder), TimeMap.linear(start_s, 0, 1)), scored)
+    scores: Scores = diarization_errors(true, found, scored)
+    if not (recognizer := extras.recognizer):
+        return scores
+    said = {
+        name: transcript(recognizer, partial(dry_on_timeline, scene, talker, timeline), own, rate)
+        for talker, (name, own) in enumerate(true.items())
+    }
+    first = round(start_s * rate)
+    heard = {
+        label: transcript(recognizer, partial(read_wav, folder / "talkers" / f"{label}.wav", first), own, rate)
+        for label, own in found.items()
+    }
+    return scores | word_errors(recognizer, said, heard, list(said))

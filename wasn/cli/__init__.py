@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from wasn.cli import catalog, experiments, jobs, roles
+from wasn.cli import catalog, experiments, jobs, roles, scoring
 from wasn.protocol.errors import describe
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    *(jobs.run, jobs.align, jobs.sync, jobs.separate, jobs.replay),
+    *(jobs.run, jobs.align, jobs.sync, jobs.separate, jobs.replay, scoring.score),
     *(experiments.compare, experiments.sweep),
     *(roles.node, roles.fusion_center, roles.keys),
     catalog.init,

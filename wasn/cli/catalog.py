@@ -12,7 +12,7 @@ from wasn.protocol.errors import BadInput, unknown
 
 def list_all(
     section: Annotated[
-        str | None, typer.Argument(metavar="[scenarios|aligners|separators|codecs|radios|faults]")
+        str | None, typer.Argument(metavar="[scenarios|aligners|separators|codecs|radios|faults|recognizers]")
     ] = None,
     plugins: o.Plugins = None,
 ) -> None:
@@ -22,11 +22,13 @@ def list_all(
     from wasn.protocol.faults import FAULTS
     from wasn.radio.models import RADIOS
     from wasn.scenarios.loading import bundled_names, load_scenario
+    from wasn.scenarios.scoring.whisper import RECOGNIZERS
 
     load_plugins(read_plugins(plugins or []))
     load_installed_plugins()
     registries = {"aligners": ALIGNERS, "separators": SEPARATORS, "codecs": CODECS, "radios": RADIOS, "faults": FAULTS}
     sections = {"scenarios": [f"  {name:<16}{load_scenario(name).about}" for name in bundled_names()]}
+    registries["recognizers"] = RECOGNIZERS
     for title, registry in registries.items():
         sections[title] = [line for kind in registry.kinds.values() for line in _describe(kind)]  # type: ignore[attr-defined]
     if section and section not in sections:

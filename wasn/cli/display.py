@@ -14,7 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from wasn.drivers import OnEvent
-from wasn.report.tables import ABRIDGED_ROWS, MOST_ROWS, Rows, node_table, radio_table, score_tables, timing_table
+from wasn.report.figures import counted
+from wasn.report.score_tables import pooled_timing_rows, score_tables, talker_rows, words_lines
+from wasn.report.tables import ABRIDGED_ROWS, MOST_ROWS, Rows, node_table, radio_table, timing_table
 from wasn.report.verdict import radio_line
 
 if TYPE_CHECKING:
@@ -91,6 +93,7 @@ def show_result(result: "Result", folder: Path | None = None) -> None:
         if len(rows) > 1:
             show_table(rows)
     lines = [radio_line(report)] * any(node.get("energy_j") for node in report["nodes"])
+    lines += words_lines(result.scores)
     lines += _abridged([f"{each['kind']} at {each['node']}: {each['response']}" for each in report["faults"]], "faults")
     notes = _abridged(result.notes, "notes")
     lines += [shorten(note, LONGEST_NOTE, placeholder=" and more; see the report.") for note in notes]
@@ -98,3 +101,15 @@ def show_result(result: "Result", folder: Path | None = None) -> None:
         lines.append(f"Live output ran {latency['median']:.1f} s behind, {latency['worst']:.1f} s at worst.")
     lines += [f"{talker['file']}, as heard at {talker['node']}" for talker in report["talkers"]]
     print(printable("\n".join([*lines, report["verdict"], f"Results: {(folder or result.folder) / 'report.html'}"])))
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    for rows in (pooled_timing_rows(scores), talker_rows(scores), *score_tables(scores)):
+        if len(rows) > 1:
+            show_table(rows)
+    lines = [*words_lines(scores), *scores["notes"]]
+    if surplus := scores.get("surplus_files"):
+        lines.append(f"The means charge for {counted(surplus, 'file')} more than there are talkers.")
+    if (gain_db := scores.get("sdr_improvement_db")) is not None:
+        lines.append(f"SDR {gain_db:+.1f} dB, and {scores['worst_sdr_improvement_db']:+.1f} dB at worst.")
+    print(printable("\n".join(lines)))

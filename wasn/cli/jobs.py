@@ -46,6 +46,7 @@ def run(
     timeout: o.Timeout = None, patience: o.Patience = None, plugins: o.Plugins = None, driver: o.Driver = None,
     fallback: o.Fallback = None, timeline: o.Timeline = None,
     radio: o.Radio = None, block_ms: o.BlockMs = None, gather: o.Gather = None, budget: o.Budget = None,
+    recognizer: o.Recognizer = None,
     export: Annotated[bool, typer.Option("--export", help="Also writes the recordings and their truth.")] = False,
 ) -> None:
     """Simulate a scenario and score it against the truth."""

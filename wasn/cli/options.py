@@ -48,7 +48,7 @@ Patience = Annotated[
     float | None, Option(metavar="SECONDS", help="How long one end waits for the other; 60 by default.")
 ]
 Plugins = Annotated[
-    list[Path] | None, Option("--plugin", metavar="FILE", help="A file with your own methods; repeatable.")
+    list[Path] | None, Option("--plugin", metavar="FILE", help="A file with your own methods or measures; repeatable.")
 ]
 Driver = Annotated[str | None, Option(metavar="processes|memory", help="Real processes (default), or all in one.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a scenario key; repeatable.")]
@@ -84,4 +84,7 @@ Gather = Annotated[
     Option(
         metavar="SECONDS", help="How long small frames wait to share a packet; 5, but 0 in real time or at best effort."
     ),
+]
+Recognizer = Annotated[
+    str | None, Option(metavar="whisper[:model=NAME,language=CODE]", help="Transcribes each talker, and gives cpWER.")
 ]

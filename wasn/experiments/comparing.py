@@ -10,17 +10,18 @@ from wasn.drivers import OnEvent
 from wasn.experiments.choosing import COST, Bound, Choice, best_trade_offs, choose
 from wasn.experiments.grid import load_grid
 from wasn.experiments.journal import OVERVIEW
-from wasn.experiments.measures import MEASURES
+from wasn.experiments.measures import MEASURES, columns_with
 from wasn.experiments.summary import Group
 from wasn.experiments.sweeping import SweepResult, run_grid
 from wasn.methods import ALIGNERS
-from wasn.methods.plugins import FILE_MODULE, load_installed_plugins, load_plugins, module_name, read_plugins
+from wasn.methods.plugins import FILE_MODULE, module_name, read_plugins
 from wasn.protocol.errors import BadInput
 from wasn.protocol.faults import Drop, SkewStep, assign
 from wasn.radio.models import RADIOS, Ideal
 from wasn.scenarios.clocks import draw_clock
 from wasn.scenarios.loading import DEFAULT, load_scenario
 from wasn.scenarios.schema import Scenario
+from wasn.scenarios.scoring.measure import plugged_in
 
 MORE_SETTINGS = {
     "sparse-phase": ["sparse-phase:bps=250", "sparse-phase:bps=500"],
@@ -86,10 +87,10 @@ def compare(
     `require` takes bounds such as "skew_error_ppm<=0.5", and the result's `choice` answers them. Unless `radio`
     or the scenario names one, the radio is ieee802154, or wifi if there is a separator.
     """
-    bounds = tuple(map(Bound.parse, [require] if isinstance(require, str) else require))
     plugins = list(plugins)
-    load_plugins(code := read_plugins(plugins))
-    load_installed_plugins()
+    own = plugged_in(code := read_plugins(plugins))
+    columns_with(own)  # so that a bound may name them
+    bounds = tuple(map(Bound.parse, [require] if isinstance(require, str) else require))
     given = [*map(module_name, code.values())]  # workers cannot know the files of earlier calls, nor a notebook
     names = [
         name
@@ -116,7 +117,7 @@ def compare(
         "scenario": str(scenario or DEFAULT),
         "set": overrides,
         "grid": {"methods.align": [align] if isinstance(align, str) else list(dict.fromkeys(align or every))},
-        "columns": list(dict.fromkeys(COLUMNS + asked)),
+        "columns": list(dict.fromkeys(COLUMNS + [each.name for each in own] + asked)),
         "plot": {"x": COST, "y": [measure, *PLOTS]},
     }
     grid = load_grid(definition, {"speech": speech and str(speech), "seeds": seeds, "first_seed": first_seed}, plugins)

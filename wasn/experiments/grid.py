@@ -17,6 +17,7 @@ from wasn.protocol.settings import plain
 from wasn.report import toml_value
 from wasn.scenarios.loading import DEFAULT, locate, read_toml, validate
 from wasn.scenarios.schema import Scenario
+from wasn.scenarios.scoring.extras import Extras
 from wasn.scenarios.values import Table
 from wasn.staging import prepare
 
@@ -38,6 +39,7 @@ class Definition(Table):
     seeds: Annotated[int, Field(ge=1, le=MAX_CELLS)] | Annotated[list[Seed], Field(min_length=1)] = 1
     first_seed: Seed = 0
     stoi: bool = True
+    recognizer: str = ""
     set: dict[str, Any] = {}
     grid: dict[str, Any] = {}
     cases: list[dict[str, Any]] = []
@@ -74,6 +76,7 @@ class Grid:
     cells: list[Cell]
     speech: Path | None
     plugins: Plugins
+    extras: Extras
 
     @property
     def keys(self) -> list[str]:
@@ -139,4 +142,4 @@ def load_grid(source: str | Path | Mapping[str, Any], changes: Mapping[str, Any]
     if all(cell.error for cell in cells):
         raise BadInput(cells[0].error)
     speech = definition.speech and (Path(definition.speech) if changes.get("speech") else folder / definition.speech)
-    return Grid(definition, cells, speech or None, code)
+    return Grid(definition, cells, speech or None, code, Extras.asked(code, definition.recognizer))

@@ -17,7 +17,7 @@ from wasn.protocol.errors import BadInput
 JOURNAL = "cells.jsonl"
 FORMAT = 1
 OVERVIEW = "compare.png"
-OUTPUTS = ("results.csv", "summary.csv", OVERVIEW, *(f"{name}.png" for name in MEASURES))
+OUTPUTS = ("results.csv", "summary.csv", OVERVIEW)
 
 StoredCell = dict[str, Any]
 
@@ -76,7 +76,7 @@ class Journal:
         earlier = next(path for number in count(1) if not (path := self._folder / f"earlier-{number}").exists())
         earlier.mkdir()
         shutil.copy2(self._path, earlier)
-        for name in OUTPUTS:
+        for name in (*OUTPUTS, *(f"{measure}.png" for measure in MEASURES)):
             if (self._folder / name).exists():
                 (self._folder / name).rename(earlier / name)
         return earlier

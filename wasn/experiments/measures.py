@@ -1,10 +1,13 @@
 """What a sweep measures, and for each measure which way is better and what values it can take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
+from wasn.protocol.errors import BadInput
 from wasn.scenarios.scoring import METRICS
+from wasn.scenarios.scoring.measure import Measure as PluggedIn
 from wasn.scenarios.truth import BEFORE
 
 LOWER, NEITHER, HIGHER = -1, 0, 1
@@ -61,6 +64,7 @@ MEASURES = {
     "missed_percent": _cost("missed speech (%)", separating=True),
     "false_alarm_percent": _cost("false alarm (%)", separating=True),
     "confusion_percent": _cost("talker confusion (%)", separating=True),
+    "cpwer_percent": _cost("cpWER, model-labelled (%)", separating=True),
     **{
         name: Measure(_LABELS.get(name, name), HIGHER, _SPANS.get(name, (-inf, inf)), "mean", f"{name}_before", True)
         for name in METRICS
@@ -73,10 +77,30 @@ MEASURES = {
     "alignment_cpu_s": _cost("alignment CPU (s per node)"),
     "separation_cpu_s": _cost("separation CPU (s)", separating=True),
 }
-ALONE = {name: f"{name}_alone" for name in ("sdr_improvement_db", "worst_sdr_improvement_db", "der_percent", *METRICS)}
+ALONE = {
+    name: f"{name}_alone"
+    for name in ("sdr_improvement_db", "worst_sdr_improvement_db", "der_percent", "cpwer_percent", *METRICS)
+}
 """Each separation score, and the name of the same for the reference alone."""
 MEASURES |= {
     alone: Measure(f"{MEASURES[name].label}, reference alone", NEITHER, MEASURES[name].span, separating=True)
     for name, alone in ALONE.items()
 }
 TIMINGS = ("node_cpu_percent", "alignment_cpu_s", "separation_cpu_s")
+BUILT_IN = tuple(MEASURES)
+OTHER_COLUMNS = {"status", "error", "seed", "label", "scenario"}
+
+
+def columns_with(plugged_in: Iterable[PluggedIn]) -> list[str]:
+    """The measures of a sweep with these plug-ins', which it also enters in `MEASURES` and `ALONE`."""
+    columns = list(BUILT_IN)
+    for each in plugged_in:
+        name, before, alone = names = each.name, f"{each.name}_before", f"{each.name}_alone"
+        if {*names} & {*OTHER_COLUMNS, *columns}:
+            raise BadInput(f"a sweep has a column {name} already, so give that measure another name")
+        MEASURES[name] = Measure(name, HIGHER if each.better == "higher" else LOWER, before=before, separating=True)
+        MEASURES[before] = Measure(before, NEITHER, separating=True)
+        MEASURES[alone] = Measure(f"{name}, reference alone", NEITHER, separating=True)
+        ALONE[name] = alone
+        columns += names
+    return columns

@@ -1,11 +1,11 @@
 """From a run's report to a sweep's row. A node that failed saves nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
 from wasn.drivers import Report
-from wasn.experiments.measures import ALONE, MEASURES
+from wasn.experiments.measures import ALONE, BUILT_IN
 from wasn.fusion_center.job import Job
 from wasn.report.figures import Node, power_mw, ran_empty, recorded_s
 
@@ -56,7 +56,7 @@ def _radio_measures(radio: dict[str, Any], senders: list[Node]) -> Row:
     }
 
 
-def measure(report: Report, job: Job, talkers: int) -> Row:
+def measure(report: Report, job: Job, talkers: int, columns: Sequence[str] = BUILT_IN) -> Row:
     """Bits and node CPU are means over the nodes that send, which leaves out the reference."""
     scores, senders, cpu_s = report["scores"], report["nodes"][1:], report["fusion_center"]["cpu_s"]
 
@@ -85,6 +85,6 @@ def measure(report: Report, job: Job, talkers: int) -> Row:
         found = len(report["talkers"])
         row |= {"talkers_found": found, "talker_count_right": float(found == talkers)}
         alone = scores["reference_alone"] | scores["reference_alone"]["after"]
-        row |= {column: alone[name] for name, column in ALONE.items()}
+        row |= {column: alone.get(name) for name, column in ALONE.items()}
         row["separation_cpu_s"] = cpu_s["separation"] if found else None
-    return {"status": report["status"], "error": ""} | {key: row.get(key) for key in MEASURES}
+    return {"status": report["status"], "error": ""} | {key: row.get(key) for key in columns}

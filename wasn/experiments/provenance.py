@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 import wasn
 from wasn.experiments.grid import Cell, Grid
 from wasn.methods.plugins import ENTRY_POINT_GROUP, Plugins, load_plugins
+from wasn.scenarios.scoring.whisper import EXTRA, Whisper
 from wasn.scenarios.talk import files_cast
 
 NO_BEARING_ON_RESULTS = {"jinja2", "loky", "matplotlib", "packaging", "pillow", "rich", "threadpoolctl", "typer"}
@@ -98,9 +99,16 @@ def _plugin_code(plugins: Plugins) -> list[Any]:
     return [[*plugins.values()], sorted(entry.value for entry in entries), modules]
 
 
+def _recognizer(whisper: Whisper) -> str:
+    """A model in a folder by its content, and one from the hub by its name."""
+    files = sorted(path for path in Path(whisper.model).glob("*") if path.is_file())
+    return digest([str(whisper), [*map(_file_digest, files)], [*map(metadata.version, EXTRA)]])
+
+
 def origins(grid: Grid, made_with: Software) -> list[dict[str, str]]:
     """For each cell, digests that are all equal only if it must give the same row."""
     content: Callable[[Path], str] = cache(_file_digest)
+    heard_by = grid.extras.recognizer and _recognizer(grid.extras.recognizer)
 
     def origin(cell: Cell) -> dict[str, str]:
         scenario = cell.scenario
@@ -108,6 +116,7 @@ def origins(grid: Grid, made_with: Software) -> list[dict[str, str]]:
         responses = scenario.room.impulse_responses if scenario else []
         return made_with | {
             "the scenario": digest([scenario and scenario.model_dump(), grid.definition.stoi]),
+            **({"the recognizer": heard_by} if heard_by else {}),
             "the speech": digest([[*map(content, files)] for files in voices]),
             "an impulse response": digest([content(Path(path)) for path in responses]),
             "a noise file": digest([content(Path(path)) for path in (scenario.noise.files if scenario else [])]),

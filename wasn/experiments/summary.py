@@ -15,7 +15,7 @@ from wasn.scenarios.truth import unplaced_errors
 QUANTILE = 0.975  # of the upper end of a 95% interval
 ZERO_ON_FAILURE = ["locked_share", "placed_share", "within_one_sample", "kept_up_share"]
 ZERO_ON_FAILURE += ["talker_count_right", "sdr_improvement_db", "worst_sdr_improvement_db"]
-ALL_ON_FAILURE = ["der_percent", "missed_percent"]
+ALL_ON_FAILURE = ["der_percent", "missed_percent", "cpwer_percent"]
 
 
 @dataclass(frozen=True)

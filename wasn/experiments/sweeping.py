@@ -13,7 +13,7 @@ from wasn.drivers import OnEvent
 from wasn.experiments.choosing import best_trade_offs
 from wasn.experiments.grid import Grid, load_grid
 from wasn.experiments.journal import Journal, identity
-from wasn.experiments.measures import ALONE, MEASURES, NEITHER
+from wasn.experiments.measures import ALONE, MEASURES, NEITHER, columns_with
 from wasn.experiments.measuring import Row
 from wasn.experiments.provenance import origins
 from wasn.experiments.summary import Estimate, Group, summarize, with_interval
@@ -23,7 +23,7 @@ from wasn.protocol.errors import unknown
 from wasn.scenarios.talk import voices_in
 
 USUAL_COLUMNS = ["timing_error_ms", "skew_error_ppm", "alignment_bps", "power_mw", "battery_h"]
-USUAL_COLUMNS += ["sdr_improvement_db", "der_percent", "words_percent"]
+USUAL_COLUMNS += ["sdr_improvement_db", "der_percent", "cpwer_percent", "words_percent"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +79,11 @@ def run_grid(
 ) -> R:
     from wasn.experiments.plots import plot_measure
 
-    plot = grid.definition.plot
-    for name in {*plot.y, *grid.definition.columns} - {*MEASURES}:
-        raise unknown("measure", name, MEASURES)
-    if plot.x and plot.x not in (*grid.keys, *MEASURES):
-        raise unknown("plot.x", plot.x, [*grid.keys, *MEASURES])
+    plot, measures = grid.definition.plot, columns_with(grid.extras.measures)
+    for name in {*plot.y, *grid.definition.columns} - {*measures}:
+        raise unknown("measure", name, measures)
+    if plot.x and plot.x not in (*grid.keys, *measures):
+        raise unknown("plot.x", plot.x, [*grid.keys, *measures])
     voices_in.cache_clear()  # the folder may have changed since an earlier call
     if grid.speech:
         voices_in(grid.speech.resolve())
@@ -93,7 +93,7 @@ def run_grid(
         with worker_pool(workers, scheduler, grid.plugins, scratch) as pool:
             rows = _rows(grid, journal, pool, on_event)
         groups = summarize(grid.cells, rows, grid.keys)
-        measured = [name for name in MEASURES if any(name in group.measures for group in groups)]
+        measured = [name for name in measures if any(name in group.measures for group in groups)]
         _write_tables(folder, rows, groups)
         for name in {*plot.y} & {*measured}:
             x = plot.x or ["", *grid.keys][-1]
@@ -101,7 +101,8 @@ def run_grid(
             plot_measure(groups, [x], name, folder / f"{name}.png", best_trade_offs(groups, x, name) if starred else [])
         if not out:
             folder = folder.replace(tempfile.mkdtemp(prefix="wasn-"))
-    columns = (each for name in grid.definition.columns or USUAL_COLUMNS for each in (name, ALONE.get(name, name)))
+    shown = grid.definition.columns or [*USUAL_COLUMNS, *(measure.name for measure in grid.extras.measures)]
+    columns = (each for name in shown for each in (name, ALONE.get(name, name)))
     result = make_result(folder, rows, groups, [name for name in dict.fromkeys(columns) if name in measured])
     if not out:
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
@@ -124,7 +125,7 @@ def _rows(grid: Grid, journal: Journal, pool: Pool, on_event: OnEvent) -> list[R
         journal.add(cell, origin := origin_of[id(cell)], row)
         done[identity(cell, origin)] = row
         tell(finished)
-    blank = dict.fromkeys(("status", "error", *MEASURES))
+    blank = dict.fromkeys(("status", "error", *columns_with(grid.extras.measures)))
     return [cell.parameters | blank | done[name] for cell, name in zip(grid.cells, names, strict=True)]
 
 

@@ -152,7 +152,8 @@ def run_cells(grid: Grid, cells: list[Cell], pool: Pool) -> Iterator[tuple[Cell,
             if ready and (len(ready) > pool.width or not rooms):
                 cell, materials = ready.popleft()
                 assert cell.scenario
-                task = pool.executor().submit(run_cell, cell.scenario, materials, grid.plugins, grid.definition.stoi)
+                scoring = grid.definition.stoi, grid.definition.recognizer
+                task = pool.executor().submit(run_cell, cell.scenario, materials, grid.plugins, *scoring)
                 running[task] = [cell]
                 continue
             group = rooms.popleft()

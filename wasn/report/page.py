@@ -14,6 +14,7 @@ from wasn.protocol.meter import NODE_WORK
 from wasn.report import tables
 from wasn.report.charts import COLOURS, MOST_POINTS, Chart, Series, rates
 from wasn.report.clips import clips
+from wasn.report.score_tables import score_tables, words_lines
 from wasn.report.verdict import radio_line
 
 MOST_CHARTED_NODES = 16
@@ -64,6 +65,8 @@ def render_page(report: Report, folder: Path) -> str:
     return environment.get_template("page.html").render(
         report=report,
         tables=tables,
+        scores=score_tables(report.get("scores", {})),
+        words=words_lines(report.get("scores", {})),
         colours=COLOURS,
         network_bits=tables.bits_table([{"name": "network", "bits_per_s": report["network_bits_per_s"]}]).rows()[1:],
         center_cpu=tables.cpu_table([{"name": "fusion center", "cpu_s": report["fusion_center"]["cpu_s"]}]),

@@ -13,21 +13,6 @@ Rows = list[list[str]]
 
 MOST_ROWS = 32  # a table of more nodes is abridged
 ABRIDGED_ROWS = 10
-QUALITY = {
-    "sdr_db": "SDR\ndB",
-    "sir_db": "SIR\ndB",
-    "sar_db": "SAR\ndB",
-    "si_sdr_db": "SI-SDR\ndB",
-    "mask_sir_db": "mask SIR\ndB",
-    "stoi": "STOI",
-    "words_percent": "words %, as\nSTOI predicts",
-}
-SPEECH = {
-    "der_percent": "DER\n%",
-    "missed_percent": "missed\n%",
-    "false_alarm_percent": "false alarm\n%",
-    "confusion_percent": "confusion\n%",
-}
 
 
 def shown(value: Any, style: str) -> str:
@@ -139,25 +124,6 @@ def timing_table(report: Report) -> NodeTable:
     ]
     scored = [node for node in report["nodes"] if node.get("truth") and node["name"] != report["time_axis"]["node"]]
     return NodeTable(scored, columns)
-
-
-def _score_rows(corner: str, headings: dict[str, str], sides: dict[str, Any]) -> Rows:
-    """Without the sides and the scores that a report does not have."""
-    keys = [key for key in headings if any(key in own for own in sides.values() if own)]
-    return [[corner, *(headings[key] for key in keys)]] + [
-        [side, *(shown(own.get(key), ".2f" if key == "stoi" else ".1f") for key in keys)]
-        for side, own in sides.items()
-        if own and own.keys() & keys
-    ]
-
-
-def score_tables(scores: dict[str, Any]) -> list[Rows]:
-    alone = scores.get("reference_alone", {})
-    quality = {"before": scores.get("before"), "after": scores.get("after"), "reference alone": alone.get("after")}
-    return [
-        _score_rows("mean of talkers", QUALITY, quality),
-        _score_rows("errors", SPEECH, {"this run": scores, "reference alone": alone}),
-    ]
 
 
 def bits_table(nodes: list[Node]) -> NodeTable:
