@@ -49,6 +49,7 @@ class Job:
     output_rate: int | None = None  # by default the highest of the placed nodes'
     bit_depth: BitDepth = 32
     multichannel: bool = False
+    rest: bool = True  # off where the talkers are only scored
     delivery: Delivery = "reliable"
     pace: Pace = "fast"
     radio: str = "ideal"

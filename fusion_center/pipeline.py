@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wasn.dsp.intervals import Span
-from wasn.fusion_center import conversion, findings, outputs, pieces
+from wasn.fusion_center import conversion, findings, outputs, pieces, rest
 from wasn.fusion_center.alignment import align
 from wasn.fusion_center.forks import Forks
 from wasn.fusion_center.job import Job
@@ -76,7 +76,12 @@ def process(
                     "the budget bought too little audio from the nodes" if is_whole else str(refusal)
                 )
     with watch.stage("synchronization"):
-        result |= _convert(job, result, out, [*set_aside.values()])
+        others = [*set_aside.values()]
+        if job.rest and result["talkers"]:
+            sounds = {node.name: node.read for node in timeline.nodes if any(t.audio_entries for t, _ in node.takes)}
+            result["rest"] = rest.write_rest(sounds, result["talkers"], timeline.samples, rate, out)
+            others.append(rest.FILE)
+        result |= _convert(job, result, out, others)
     for node in result["nodes"]:
         node["undecodable"] = sum(len(lane.take.undecodable) for lane in own[node["name"]])
     return result

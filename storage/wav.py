@@ -51,3 +51,8 @@ def read_wav(path: Path, first: int, start: int, stop: int) -> Array:
     begin = max(start - first, 0)
     samples, _ = soundfile.read(path, start=begin, stop=max(stop - first, begin), dtype="float32")
     return excerpt(samples, start - first - begin, stop - first - begin)
+
+
+def read_channels(path: Path, start: int, stop: int) -> Array:
+    """(samples, channels), from within the file."""
+    return soundfile.read(path, start=start, stop=stop, dtype="float32", always_2d=True)[0]

@@ -132,12 +132,14 @@ def test_names_stay_text_in_the_page_the_csv_and_the_command(tmp_path):
         and "&lt;script&gt;" in page
         and "http" not in page.replace("http-equiv", "").split("base64")[0]
     )
-    assert page.count("<audio") == page.count("<img") == 4 and page.index(result.report["verdict"]) < page.index(
+    assert page.count("<audio") == page.count("<img") == 5 and page.index(result.report["verdict"]) < page.index(
         "<table"
     )
     assert "\n'=1+1," in (result.folder / "ledger.csv").read_text()
     assert f"nodes.names={json.dumps(names)}" in shlex.split(result.report["command"])
-    assert {path.parent for path in tmp_path.rglob("*.wav")} == {result.folder / "synced", result.folder / "talkers"}
+    assert {path.parent for path in tmp_path.rglob("*.wav")} == {
+        result.folder / name for name in ("synced", "talkers", "")
+    }
 
 
 @pytest.mark.slow

@@ -226,7 +226,7 @@ def test_drift_breaks_only_what_uses_phase_between_nodes(feature, survives):
 def test_best_local_keeps_one_result_per_talker():
     result = simulate("distributed", separator="best-local", align="none")
     assert len(result.talkers) == len(list((result.folder / "talkers").iterdir())) == 3
-    assert result.scores["after"]["sir_db"] > 10
+    assert result.scores["after"]["sir_db"] > 10 and result.report["rest"]["level_db"] < -5
 
 
 @pytest.mark.parametrize("name", ["auxiva", "ilrma", "fastmnmf2"])

@@ -36,7 +36,9 @@ def reference_alone(stage: Stage, plan: Plan, *, stoi: bool = True, on_event: On
 
 def _scores(stage: Stage, plan: Plan, stoi: bool, on_event: OnEvent) -> Scores:
     scene, clock, extras, outputs = stage.scene, stage.scene.clocks[0], stage.extras, list[Output]()
-    job = Job("separate", stage.job.nodes[:1], codec="pcm16", talkers=stage.job.talkers, output_rate=scene.rate)
+    job = Job(
+        "separate", stage.job.nodes[:1], codec="pcm16", talkers=stage.job.talkers, output_rate=scene.rate, rest=False
+    )
     alone = Plan(job.resolved({}), plan.sources[:1], [clock], {}, clocked=plan.clocked)
     with TemporaryDirectory(prefix="wasn-") as folder:
         if scene.scenario.microphones[0] > 1:

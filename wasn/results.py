@@ -160,5 +160,10 @@ class Result:
     def talkers(self) -> list[Array]:
         return [self._read(talker["file"], always_2d=False) for talker in self.report["talkers"]]
 
+    @property
+    def rest(self) -> Array | None:
+        """What was heard and is in no talker's file, or None if nothing was separated."""
+        return self._read(self.report["rest"]["file"], always_2d=False) if "rest" in self.report else None
+
     def _read(self, file: str, *, always_2d: bool) -> Array:
         return soundfile.read(self.folder / file, dtype="float32", always_2d=always_2d)[0]

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 
 from wasn.drivers import Report
 from wasn.drivers.plan import Plan
 from wasn.dsp.time_map import TimeMap
-from wasn.fusion_center.job import Job
+from wasn.fusion_center.conversion import reduce_depth
+from wasn.fusion_center.job import BitDepth, Job
+from wasn.fusion_center.rest import write_rest
 from wasn.methods.aligners.baselines import TrueDelay
 from wasn.methods.oracle import Oracle
 from wasn.methods.plugins import Plugins
@@ -26,7 +29,7 @@ from wasn.scenarios.schema import Methods, Scenario
 from wasn.scenarios.scoring import Output, score_separation, score_speech, summed_up
 from wasn.scenarios.scoring.extras import NO_EXTRAS, Extras
 from wasn.scenarios.truth import Truth
-from wasn.storage.wav import open_wav, read_wav
+from wasn.storage.wav import open_wav, read_channels, read_wav
 
 
 def job_for(scenario: Scenario, plugins: Plugins, **changes: Any) -> Job:
@@ -160,6 +163,8 @@ class Stage:
             talker["file"] = None if output is None else report["talkers"][output]["file"]
         if outputs and isinstance(self.job.separation, Oracle):
             _keep_only(used, report, out)
+            if self.job.rest:
+                _rewrite_rest(report, out, self.job.bit_depth)
         return summed_up(self.scene, talkers, len(report["talkers"]), self.extras) | {"talkers": talkers}
 
 
@@ -174,3 +179,13 @@ def _keep_only(outputs: set[int | None], report: Report, out: Path) -> None:
     (out / "talkers.rttm").write_text(
         "".join(turn for turn in turns if f"talkers/{turn.split()[7]}.wav" not in dropped)
     )
+
+
+def _rewrite_rest(report: Report, out: Path, bits: BitDepth) -> None:
+    """It was made with the files that the oracle has since dropped."""
+    nodes = sorted(report["nodes"], key=lambda node: node["name"] != report["time_axis"]["node"])
+    sounds = {node["name"]: partial(read_channels, out / node["file"]) for node in nodes if node["file"]}
+    samples = soundfile.info(out / report["rest"]["file"]).frames
+    report["rest"] = write_rest(sounds, report["talkers"], samples, report["rate"], out)
+    if bits != 32:
+        reduce_depth([out / report["rest"]["file"]], bits)

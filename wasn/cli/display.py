@@ -17,7 +17,7 @@ from wasn.drivers import OnEvent
 from wasn.report.figures import counted
 from wasn.report.score_tables import pooled_timing_rows, score_tables, talker_rows, words_lines
 from wasn.report.tables import ABRIDGED_ROWS, MOST_ROWS, Rows, node_table, radio_table, timing_table
-from wasn.report.verdict import radio_line
+from wasn.report.verdict import radio_line, rest_line
 
 if TYPE_CHECKING:
     from wasn import Result
@@ -100,6 +100,7 @@ def show_result(result: "Result", folder: Path | None = None) -> None:
     if latency := report.get("live", {}).get("latency_s"):
         lines.append(f"Live output ran {latency['median']:.1f} s behind, {latency['worst']:.1f} s at worst.")
     lines += [f"{talker['file']}, as heard at {talker['node']}" for talker in report["talkers"]]
+    lines += [rest_line(report)] if "rest" in report else []
     print(printable("\n".join([*lines, report["verdict"], f"Results: {(folder or result.folder) / 'report.html'}"])))
 
 

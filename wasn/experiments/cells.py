@@ -24,7 +24,9 @@ def run_cell(scenario: Scenario, materials: Materials, plugins: Plugins, stoi: b
     with TemporaryDirectory(prefix="wasn-") as scratch:
         (out := Path(scratch, "out")).mkdir()
         try:
-            stage = Stage(scenario, materials, job_for(scenario, plugins), Extras.asked(plugins, recognizer))
+            stage = Stage(
+                scenario, materials, job_for(scenario, plugins, rest=False), Extras.asked(plugins, recognizer)
+            )
             plan = stage.plan(Path(scratch), plugins)
             report = stage.score(drive("memory", plan, out, lambda _: None), out, stoi=stoi)
             report["scores"] |= reference_alone(stage, plan, stoi=stoi)

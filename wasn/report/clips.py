@@ -14,6 +14,7 @@ from wasn.drivers import Report
 from wasn.dsp import Array
 from wasn.dsp.framing import excerpt
 from wasn.dsp.stft import power, stft
+from wasn.report.verdict import rest_line
 
 RATE = 16000
 RANGE_DB = 65
@@ -57,7 +58,8 @@ def clips(report: Report, folder: Path) -> list[SoundFigure]:
             SoundFigure.of(f"After: {Path(talker['file']).stem}", read(talker["file"]), rate)
             for talker in report["talkers"]
         ]
-        return [SoundFigure.of("Before: the reference's first microphone", before, rate), *talkers]
+        rest = [SoundFigure.of(rest_line(report), read(report["rest"]["file"]), rate)] if "rest" in report else []
+        return [SoundFigure.of("Before: the reference's first microphone", before, rate), *talkers, *rest]
     if not (files := [node["file"] for node in report["nodes"] if node["file"]]):
         return []
     after = sum(map(read, files), np.zeros_like(before)) / len(files)

@@ -64,6 +64,12 @@ def radio_line(report: Report) -> str:
     return f"The {radio['name']} radio was on the air for {share} of the time. The network {outcome}."
 
 
+def rest_line(report: Report) -> str:
+    level_db = report["rest"]["level_db"]
+    level = "silence" if level_db is None else f"{level_db:+.0f} dB against the recording"
+    return f"{report['rest']['file']}, what no talker's file holds: {level}"
+
+
 def fault_log(job: Job, report: Report) -> list[dict[str, Any]]:
     """Each injected fault, and what the network did."""
     nodes = {node["name"]: node for node in report["nodes"]}
