@@ -10,6 +10,8 @@ from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any
 
+import soundfile
+
 from wasn.drivers import OnEvent, drive
 from wasn.drivers.plan import Plan
 from wasn.fusion_center.job import Job
@@ -27,11 +29,20 @@ def reference_alone(stage: Stage, plan: Plan, *, stoi: bool = True, on_event: On
     """Its part of a run's scores, which is empty if the run separates nothing."""
     if stage.job.task != "separate":
         return {}
-    with plan.sources[0].open("rb") as sound:
-        digest = hashlib.file_digest(sound, "sha256").hexdigest()
-    if (key := (digest, repr(stage.scene.clocks[0].knots), stage.job.talkers, stoi, stage.extras)) not in _known:
+    key = _digest(plan.sources[0]), repr(stage.scene.clocks[0].knots), stage.job.talkers, stoi, stage.extras
+    if key not in _known:
         _known[key] = _scores(stage, plan, stoi, on_event)
     return {"reference_alone": _known[key]}
+
+
+def _digest(path: Path) -> str:
+    """Of a WAV file's samples only, because its header holds the time at which it was written."""
+    if path.suffix != ".wav":
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = hashlib.sha256()
+    for block in soundfile.blocks(path, 1 << 16, dtype="float32"):
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def _scores(stage: Stage, plan: Plan, stoi: bool, on_event: OnEvent) -> Scores:
