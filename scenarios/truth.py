@@ -29,7 +29,7 @@ def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
-def _errors(found: TimeMap, skew_ppm: float, true: TimeMap, rate: int) -> dict[str, Any]:
+def map_errors(found: TimeMap, skew_ppm: float, true: TimeMap, rate: int) -> dict[str, Any]:
     """Of a map and its mean skew, over the span of the true map."""
     times_s = np.arange(STEP_S / 2, true.node_s[-1], STEP_S) if true.node_s[-1] > STEP_S else np.zeros(1)
     error_s = found.to_reference(times_s) - true.to_reference(times_s)
@@ -45,14 +45,14 @@ def _errors(found: TimeMap, skew_ppm: float, true: TimeMap, rate: int) -> dict[s
     }
 
 
-def _errors_before(true: TimeMap, rate: int) -> dict[str, float]:
-    errors = _errors(TimeMap.linear(0, 0, 1), 0, true, rate)
+def errors_before(true: TimeMap, rate: int) -> dict[str, float]:
+    errors = map_errors(TimeMap.linear(0, 0, 1), 0, true, rate)
     return {before: errors[name] for name, before in BEFORE.items()}
 
 
 def unplaced_errors(seconds: float, rate: int) -> dict[str, float]:
     """The least that a recording of this length is charged for having no place."""
-    errors = _errors_before(TimeMap.linear(UNPLACED_OFFSET_S, UNPLACED_SKEW_PPM, seconds), rate)
+    errors = errors_before(TimeMap.linear(UNPLACED_OFFSET_S, UNPLACED_SKEW_PPM, seconds), rate)
     return {name: abs(errors[before]) for name, before in BEFORE.items()}
 
 
@@ -114,8 +114,8 @@ class Truth:
         found, true = TimeMap.from_knots(entry["time_map"]), self.along(node, entry, axis)
         return (
             {"time_map": true.thinned(1e-7).knots, "offset_s": true.start_s, "skew_ppm": true.skew_ppm}
-            | _errors(found, entry["skew_ppm"] or 0, true, self.scene.rate)
-            | _errors_before(true, self.scene.rate)
+            | map_errors(found, entry["skew_ppm"] or 0, true, self.scene.rate)
+            | errors_before(true, self.scene.rate)
         )
 
     def pooled(self, entries: list[dict[str, Any]], axis: tuple[int, int]) -> dict[str, float | None]:
@@ -136,7 +136,7 @@ class Truth:
         share = min(placed_s / due_s, 1.0) if placed_s else 0.0
         if share == 1:
             return entry["truth"] | {"placed_share": share}
-        scores: dict[str, Any] = _errors_before(self.time_map(node, axis=axis).cut(0, duration_s), rate)
+        scores: dict[str, Any] = errors_before(self.time_map(node, axis=axis).cut(0, duration_s), rate)
         placed = entry["truth"] or dict.fromkeys((*BEFORE, "within_one_sample"), 0.0)
         # An error in skew drifts less over a shorter span, which must not count in the node's favour.
         placed = placed | {"drift_error_samples": placed["drift_error_samples"] / (share or 1)}

@@ -4,7 +4,7 @@ import numpy as np
 
 from wasn.dsp.time_map import TimeMap
 from wasn.protocol.keys import file_names
-from wasn.scenarios.truth import BEFORE, _errors, _errors_before, unplaced_errors
+from wasn.scenarios.truth import BEFORE, errors_before, map_errors, unplaced_errors
 from wasn.scoring.run import Run
 
 
@@ -17,9 +17,9 @@ def timing_errors(run: Run, true_maps: dict[str, TimeMap]) -> dict[str, float]:
     to_first, rate, nodes = TimeMap.from_knots(first[1]["time_map"]).inverse(), run.report["rate"], []
     for name, node in others:
         if true := true_maps.get(name):
-            errors = _errors_before(true, rate)
+            errors = errors_before(true, rate)
             if node["time_map"] and node["state"] != "lost":
-                errors |= _errors(
+                errors |= map_errors(
                     TimeMap.from_knots(node["time_map"]).then(to_first), node["skew_ppm"] or 0, true, rate
                 )
             else:
