@@ -19,6 +19,7 @@ from wasn.methods.aligners.tracking.probe import Match
 from wasn.methods.aligners.tracking.seams import Seams
 from wasn.methods.aligners.tracking.sizing import correct_sizes
 from wasn.methods.aligners.tracking.smoothing import settle, smooth
+from wasn.methods.aligners.tracking.strays import place_strays
 from wasn.methods.aligners.tracking.talkers import talker_delays
 from wasn.methods.aligners.tracking.track import Track
 
@@ -59,6 +60,7 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
         smooth(track, prints, JUMP_REACH_BLOCKS)
     correct_sizes(track, prints)
     absorb_small_jumps(track)
+    place_strays(track, prints)
     prints.weigh_thin(FINAL_THIN_WEIGHT)
     for _ in range(FINAL_ROUNDS):
         if (step := smooth(track, prints, FINAL_REACH_BLOCKS)).moved < SETTLED_SAMPLES:

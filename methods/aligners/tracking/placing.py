@@ -39,13 +39,18 @@ def best_place(
     return float(np.clip(evidence.centres(np.array(frame)), 1, evidence.samples - 1))
 
 
+def _cross(track: Track, first: int, last: int, jumped: float) -> Array:
+    """Zeros past the take's ends, where a repeated frame would agree with itself at any lag."""
+    frames = np.arange(first, last)
+    inside = frames.clip(0, track.evidence.frames - 1)
+    return track.cross(inside, jumped) * (frames == inside)[:, None]
+
+
 def _fits(track: Track, frames: range, jumped: float, examples: Array | None, *, pairs: bool) -> Array:
     """How well each frame fits at this lag: with the best example, and if `pairs`, with its neighbours."""
     fits, apart = [np.zeros(0)], track.evidence.size // track.evidence.hop
     for first, last in spans(frames.start, frames.stop, READ_FRAMES):
-        cross = normalized(
-            track.cross(np.arange(first - apart, last + apart).clip(0, track.evidence.frames - 1), jumped)
-        )
+        cross = normalized(_cross(track, first - apart, last + apart, jumped))
         fit = np.zeros(last - first)
         if examples is not None:
             fit += likeness(cross[apart:-apart], examples).max(axis=1, initial=0) ** 2
@@ -66,7 +71,7 @@ def _tiled_fits(track: Track, frames: range, jumped: float, examples: Array | No
         places = (positions + track.smooth_lag(positions) + jumped) / evidence.envelope_hop
         other = np.interp(places, steps, evidence.reference_envelope[:, 0], 0, 0)
         fit = -((own - other) ** 2).mean(axis=1) / LEVEL_VARIANCE_DB2
-        cross = track.cross(np.arange(first - 1, last + 1).clip(0, evidence.frames - 1), jumped)
+        cross = _cross(track, first - 1, last + 1, jumped)
         if examples is not None:
             chance = power(cross[1:-1]) @ power(examples).T + 1e-20
             fit += (np.maximum(likeness(cross[1:-1], examples), 0) ** 2 / chance).max(axis=1, initial=0)

@@ -46,7 +46,7 @@ class Track:
         ends = np.r_[-np.inf, cuts + self.smooth_lag(cuts) + self.jumped(cuts - 0.5)]
         return np.where(places < np.maximum.accumulate(ends)[np.searchsorted(cuts, positions, "right")], np.nan, places)
 
-    def cross(self, frames: Array, jumped: float | None = None) -> Array:
+    def cross(self, frames: Array, jumped: Array | float | None = None) -> Array:
         """The cross-spectra of these frames; with `jumped`, as if the jumps so far added up to that."""
         centres = self.evidence.centres(frames)
         lags = self.smooth_lag(centres)
