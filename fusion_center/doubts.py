@@ -7,6 +7,7 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.intervals import Span, common, complement, total, union, without
+from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces as p
 
 LONG_MISMATCH_S = 5  # in which both have sound and nothing matches; less may be noise near one device
@@ -52,6 +53,21 @@ def without_slivers(pieces: p.Pieces, gaps_s: Array) -> p.Pieces:
         ):
             slivers.add(index)
     return [piece for index, piece in enumerate(pieces) if index not in slivers]
+
+
+def without_borrowed_gaps(pieces: p.Pieces, checked: list[Span], anchor: p.Pieces) -> p.Pieces:
+    """An outer piece that hardly matched, and is parted from the rest by the anchor's own gap, continues the rest."""
+    gaps_s = np.reshape([(early.end_s, late.start_s) for early, late in pairwise(anchor)], (-1, 2))
+
+    def is_borrowed(early: TimeMap, late: TimeMap, outer: TimeMap) -> bool:
+        same = np.isclose(gaps_s, (early.end_s, late.start_s), 0, p.INSTANT_S).all(axis=1).any()
+        return bool(same) and total(common(p.node_spans([outer]), checked)) < SAME_CUT_S
+
+    if len(pieces) > 1 and is_borrowed(pieces[0], pieces[1], pieces[0]):
+        pieces = [p.continued(pieces[1], pieces[0].node_s[0]), *pieces[2:]]
+    if len(pieces) > 1 and is_borrowed(pieces[-2], pieces[-1], pieces[-1]):
+        pieces = [*pieces[:-2], p.continued(pieces[-2], pieces[-1].node_s[-1])]
+    return pieces
 
 
 def unproven(pair: p.Pieces, unmatched: list[Span], matched: list[Span]) -> list[Span]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wasn.dsp.intervals import Span, at_least, complement, without
+from wasn.dsp.intervals import Span, at_least, common, complement, without
 from wasn.dsp.levels import LEVELS_PER_S, has_sound
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces
@@ -105,7 +105,7 @@ def _timing(lanes: list[Lane], files: dict[tuple[Lane, Span], str], job: Job) ->
     """A node's time, at its labelled rate, runs on through its takes, so a restart shows as dropped samples."""
     placed: pieces.Pieces = []
     steady: pieces.Pieces = []
-    parts: dict[str, list[Any]] = {"takes": [], "unmatched": [], "unplaced": [], "cut": [], "silent": []}
+    parts: dict[str, list[Any]] = {key: [] for key in ("takes", "unmatched", "unchecked", "unplaced", "cut", "silent")}
     start_s = 0.0
     for lane in lanes:
         take, own, seconds = lane.take, lane.placed, _labelled_s(lane)
@@ -129,6 +129,9 @@ def _timing(lanes: list[Lane], files: dict[tuple[Lane, Span], str], job: Job) ->
             continue
         unmatched = at_least(1, without(lane.doubts, lane.unanchored))
         parts["unmatched"] += in_node_time(np.array(unmatched)).tolist()
+        if lane.locked:
+            unchecked = common(without(lane.unchecked, lane.doubts), pieces.node_spans(own))
+            parts["unchecked"] += in_node_time(np.array(unchecked)).tolist()
         parts["silent"] += in_node_time(
             np.array(_silences(take) if job.mixtures_needed and not take.is_lossy else [])
         ).tolist()

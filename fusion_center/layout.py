@@ -115,6 +115,12 @@ class Layout:
             )
         lane.pieces = joined
 
+    def close_borrowed_gaps(self) -> None:
+        """A lane that misses a gap of its anchor seems to have the very same one. Near its ends, that is a miss."""
+        for lane in reversed(self.lanes):
+            if lane.through and len(lane.pieces) > 1:
+                lane.pieces = doubts.without_borrowed_gaps(lane.pieces, lane.checked, lane.through.pieces)
+
     def hand_over(self, lane: Lane) -> None:
         """Makes another locked lane the axis: the timeline then runs on its clock, from its first sample."""
         old, rate, speed = self.axis, lane.take.rate, p.speed(lane.steady or lane.pieces)

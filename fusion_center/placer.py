@@ -9,7 +9,7 @@ from functools import partial
 from wasn.dsp.intervals import at_least, total, without
 from wasn.dsp.time_map import TimeMap
 from wasn.fusion_center import pieces, readings
-from wasn.fusion_center.doubts import LEAST_MATCHED_SHARE, TELLING_MISMATCH_S
+from wasn.fusion_center.doubts import LEAST_MATCHED_SHARE, SAME_CUT_S, TELLING_MISMATCH_S
 from wasn.fusion_center.forks import Forks
 from wasn.fusion_center.job import Job
 from wasn.fusion_center.lane import Lane
@@ -63,6 +63,7 @@ class Placer:
         )
         while any(sum(remedy(layout, lane) for lane in others) for remedy in remedies):
             pass
+        layout.close_borrowed_gaps()
         return layout
 
     def _foresee(self, axis: Lane, lanes: list[Lane]) -> dict[Pair, Placement]:
@@ -98,10 +99,11 @@ class Placer:
         is_wanted = lane.doubts or self._second_opinions[lane] < MOST_SECOND_OPINIONS
         if not (lane.locked and is_wanted and (self._tracking or self._reference_lost)):
             return False
-        if total(lane.unchecked) < USEFUL_OVERLAP_S:
+        least_s = SAME_CUT_S if self._reference_lost else USEFUL_OVERLAP_S  # all that follows may rest on it
+        if total(lane.unchecked) < least_s:
             return False
         gains_s = {each: layout.gain_s(lane, each) for each in _others(layout, lane) if each is not lane.through}
-        return self._try(layout, lane, {each: gain_s for each, gain_s in gains_s.items() if gain_s >= USEFUL_OVERLAP_S})
+        return self._try(layout, lane, {each: gain_s for each, gain_s in gains_s.items() if gain_s >= least_s})
 
     def _through_others(self, layout: Layout, lane: Lane) -> bool:
         """An unplaced lane may share sound with any other. A baseline's guess gives way only to new sound."""

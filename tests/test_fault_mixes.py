@@ -18,6 +18,7 @@ CAN_LOSE_FRAMES = {"loss", "corrupt", "bandwidth", "partition", "delay"}
 STEP_S = 0.05
 TIMEOUT_S = 30  # above any pause that these faults can add up to
 MIXES = [*range(1, 50), 157, 1072, 1671]  # the last three overload a link that also loses messages
+DROPS = [5039, 5334, 5591, 5611, 5628, 5820, 7031, 10210, 10740, 11053]  # near an end of an overlap, or each other
 
 
 def random_faults(seed):
@@ -49,6 +50,25 @@ def random_faults(seed):
     }
 
 
+def knowable_map(node, nodes):
+    """The true map, less the drops before any other node's sound begins and after all of it ends."""
+    true = TimeMap.from_knots(node["truth"]["time_map"])
+    others = [other for other in nodes if other is not node and other["seconds"]]
+    if not others or any(take["start_s"] is None for other in others for take in other["takes"]):
+        return true
+    heard_s = [time_s for other in others for _, time_s in other["truth"]["time_map"]]
+    return true.cut(*true.to_node(np.array([min(heard_s), max(heard_s)])))
+
+
+def misplaced_s(node, nodes):
+    """A drop that no sound can show is allowed for only where the report calls the node's place unchecked."""
+    found, true = (TimeMap.from_knots(each["time_map"]) for each in (node, node["truth"]))
+    times_s = np.concatenate([np.arange(*piece.node_s[[0, -1]], STEP_S)[1:] for piece in found.pieces()])
+    unchecked = [any(start_s <= time_s <= end_s for start_s, end_s in node["unchecked"]) for time_s in times_s]
+    right_s = np.where(unchecked, knowable_map(node, nodes).to_reference(times_s), true.to_reference(times_s))
+    return STEP_S * np.sum(np.abs(found.to_reference(times_s) - right_s) > 0.008)
+
+
 def check_random_mix(seed, driver):
     options = random_faults(seed)
     result = simulate(changes={"duration_s": 16}, seed=seed, driver=driver, timeout=TIMEOUT_S, **options)
@@ -65,11 +85,8 @@ def check_random_mix(seed, driver):
             assert node["state"] in ("locked", "reference") or company_s < 8, result.notes
             assert node["missing_s"] == 0
         if node["state"] == "locked":
-            found, true = (TimeMap.from_knots(each["time_map"]) for each in (node, node["truth"]))
-            times_s = np.concatenate([np.arange(*piece.node_s[[0, -1]], STEP_S)[1:] for piece in found.pieces()])
-            wrong = np.abs(found.to_reference(times_s) - true.to_reference(times_s)) > 0.008
             # A drop's place is known less well than its size, and not at all within sound that did not arrive.
-            assert wrong.sum() * STEP_S <= (0.5 + node["missing_s"]) * drops, result.notes
+            assert misplaced_s(node, nodes) <= (0.5 + node["missing_s"]) * drops, result.notes
     return result
 
 
@@ -103,9 +120,19 @@ def check_on_processes(seed, patch):
     assert payloads[0] == payloads[1]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in MIXES)])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in MIXES + DROPS)])
 def test_random_mixes_in_memory(seed, monkeypatch):
     check_in_memory(seed, monkeypatch)
+
+
+def test_sound_that_no_other_node_heard_is_called_unchecked():
+    result = simulate(
+        changes={"duration_s": 12, "nodes.count": 2, "clocks.start_s": 0},
+        separator="none",
+        faults=["kill:node=a,at=5.5"],
+    )
+    assert np.array(result.report["nodes"][1]["unchecked"]) == pytest.approx(np.array([[5, 12]]), abs=0.6)
+    assert any(note.startswith("Nothing confirms b's place for") for note in result.notes)
 
 
 @pytest.mark.slow

@@ -6,13 +6,14 @@ from itertools import pairwise
 from math import inf, log10
 
 from wasn.drivers import Report
-from wasn.dsp.intervals import total
+from wasn.dsp.intervals import at_least, total
 from wasn.fusion_center.job import Job
 from wasn.protocol.faults import Fault, Partition, assign, only
 from wasn.report.figures import Node, bit_rate, counted, length, ran_empty
 
 SHORTEST_PAUSE_S = 1  # a shorter gap is called a drop
 NOTABLE_SHARE = 0.8
+NOTABLE_UNCHECKED_S = 5
 MOST_UNCOUNTED = 3
 VIDEO_SKEW_PPM = (900, 1100)  # 23.976 frames a second against 24 is 1,001 ppm
 ADVICE = {
@@ -138,6 +139,8 @@ def _node_notes(node: Node, report: Report, job: Job) -> Iterator[str]:
         yield f"Where both have sound, {name} matches the others for only {node['matched_share']:.0%} of the time."
     for span in node["unmatched"]:
         yield f"{name} has sound that matches no other's {_between(*span)}; it is placed by the sound around it."
+    if unchecked := at_least(NOTABLE_UNCHECKED_S, node["unchecked"]):
+        yield f"Nothing confirms {name}'s place for {_parts(unchecked)} of its own time; a drop there would not show."
     for part in node["unplaced"]:
         why = {
             "unmatched": "has sound that matches no other's",
