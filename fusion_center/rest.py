@@ -13,7 +13,7 @@ from wasn.dsp import Array, Reader
 from wasn.dsp.correlation import fft_size
 from wasn.dsp.framing import spans
 from wasn.dsp.levels import has_sound, powers
-from wasn.dsp.stft import frame_starts, istft, power, stft
+from wasn.dsp.stft import frame_starts, istft, power, spectra_at, stft
 from wasn.storage.wav import open_wav, read_wav
 
 FILE = "rest.wav"
@@ -79,9 +79,11 @@ class Remainder:
     def _usual_spectrum(self, microphone: Microphone) -> Array:
         """The mean power in each bin over the whole recording, if a talker is heard there."""
         total, read = np.zeros(self._hop + 1), self._nodes[microphone.node]
-        for span in pairwise(self._edges) if microphone.node in self._heard_at else ():
-            total += power(self._spectra(read(*span)[:, [microphone.channel]])).sum(axis=(1, 2))
-        return total * self._hop / self._samples
+        size = 2 * self._hop
+        for start, stop in pairwise(self._edges) if microphone.node in self._heard_at else ():
+            sound = np.pad(read(start, stop)[:, microphone.channel], (0, (start - stop) % size))
+            total += power(spectra_at(sound, slice(None, None, size), size)).sum(axis=0)
+        return total * size / self._samples
 
     def _spectra(self, signals: Array) -> Array:
         return stft(signals, 2 * self._hop, self._hop)
@@ -109,12 +111,14 @@ class Remainder:
                     left -= self._signal(projection.of(self._spectra(left[:, None]), ~here), count)
                 rest[new], recording[new], known = left[new], sound[new], None
             if (covered & present).any():
-                known = self._spectra(rest[:, None]) if known is None else known
-                gain = float(np.sqrt(np.mean(sound[present] ** 2) / (np.mean(recording[covered] ** 2) + 1e-30)))
-                own = unheard(self._spectra(sound[:, None]), projection, gain * known, present[centres])
-                if own.any():
-                    rest += self._signal(own, count) * (covered & present)
-                    known = None
+                spectra = self._spectra(sound[:, None])
+                explained = projection.of(spectra)
+                if _outweighs(spectra - explained, explained).any():  # or the talkers alone account for it
+                    known = self._spectra(rest[:, None]) if known is None else known
+                    gain = float(np.sqrt(np.mean(sound[present] ** 2) / (np.mean(recording[covered] ** 2) + 1e-30)))
+                    if (own := unheard(spectra, explained, gain * known, present[centres])).any():
+                        rest += self._signal(own, count) * (covered & present)
+                        known = None
             covered |= present
         return np.stack([rest, recording]).T
 
@@ -136,18 +140,27 @@ class Projection:
         return self._sources @ weights
 
 
-def unheard(spectra: Array, talkers: Projection, rest: Array, present: Array) -> Array:
+def unheard(spectra: Array, talkers: Array, rest: Array, present: Array) -> Array:
     """Of a microphone's (bins, frames, 1), the frames that neither the talkers nor the rest account for.
 
     No fit is exact, so what is left counts only where it is as loud as what was explained, and well above both the
     steady noise and what the rest holds already. `rest` is scaled to this microphone's gain.
     """
-    left = spectra - talkers.of(spectra)
+    left = spectra - talkers
     left -= Projection(rest, FAINT * power(left).mean(axis=1)).of(left)
-    own, explained, held = (power(each).sum(axis=(0, 2)) for each in (left, spectra - left, rest))
+    own, held = _energies(left), _energies(rest)
     own_floor, held_floor = np.quantile([own[present], held[present]], 0.1, axis=1) if present.any() else (np.inf, 0)
-    bar = np.maximum(_nearby(explained, 1), MARGIN * (own_floor + _nearby(held - held_floor, 1).clip(0)))
-    return left * _nearby(own > bar, RISE_FRAMES)[:, None]
+    stands_out = own > MARGIN * (own_floor + _nearby(held - held_floor, 1).clip(0))
+    return left * _nearby(stands_out & _outweighs(left, spectra - left), RISE_FRAMES)[:, None]
+
+
+def _energies(spectra: Array) -> Array:
+    return power(spectra).sum(axis=(0, 2))
+
+
+def _outweighs(left: Array, explained: Array) -> Array:
+    """For each frame. Its neighbours count too, since a fit errs most where a sound dies away."""
+    return _energies(left) > _nearby(_energies(explained), 1)
 
 
 def _nearby(values: Array, reach: int) -> Array:
