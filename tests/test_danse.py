@@ -90,6 +90,13 @@ def test_a_gap_in_any_channel_is_bridged_by_the_others(channel):
     assert error_db(Enhancer().enhanced(view, 2, refined(view, None))[gap, 0], talker[gap]) < -10
 
 
+def test_a_channel_serves_until_close_to_its_gap():
+    (talker, microphones), before = two_sources(), slice(int(5.5 * RATE) - 2500, int(5.5 * RATE) - 800)
+    microphones[int(5.5 * RATE) :, 1:] = 0
+    view = View(microphones, 4096, RATE)
+    assert error_db(Enhancer().enhanced(view, 1, refined(view, None))[before, 0], talker[before]) < -10
+
+
 @pytest.mark.parametrize("samples", [1, 100, RATE])
 def test_silence_and_copies_give_finite_output(samples):
     sound = voice()[RATE : RATE + samples]

@@ -30,16 +30,17 @@ class Enhancer:
         channels, frames = view.learnable(np.arange(microphones))
         if len(frames):
             self._beam = channels, Gevd.fit(view.part(channels, frames, band(view)), activity[frames], CONTRAST)
-        talker = np.zeros(view.spectra.shape[:2], np.complex64)
-        for present in np.unique(view.present[view.present.any(axis=1)], axis=0):
-            channels, weights = _wiener(view, np.flatnonzero(present), activity)
-            frames = np.flatnonzero((view.present == present).all(axis=1))
-            talker[:, frames] = filtered(view.part(channels, frames), weights)
-        return view.signal(talker)
+        talker = np.zeros((view.samples, 1), np.float32)
+        for present, samples, frames in view.stretches():
+            channels, weights = _wiener(view, present, activity)
+            spectrum = np.zeros(view.spectra.shape[:2], np.complex64)
+            spectrum[:, frames] = filtered(view.part(channels, frames), weights)
+            talker[samples] = view.signal(spectrum)[samples]
+        return talker
 
 
 def _wiener(view: View, present: Array, activity: Array) -> tuple[Array, Array]:
-    """For the frames that have just these channels: those to use, and their weights.
+    """For a stretch that has just these channels: those to use, and their weights.
 
     The first channel is estimated even where it is missing, if it shares enough frames with them.
     """

@@ -8,7 +8,8 @@ from wasn.methods.separators.danse.enhancer import CONTRAST
 from wasn.methods.separators.danse.gevd import Gevd
 from wasn.methods.separators.danse.view import View
 
-SMOOTHING_BINS = 25
+SMOOTHING_BINS = 17
+FIRST_LOADING = 0.2  # of the mean noise power
 COMMON_SHARE = 0.5  # of the frames, that the channels in use must all have
 
 
@@ -16,6 +17,8 @@ def updated(fusion: Array | None, view: View, microphones: int, activity: Array)
     """The node's own part of its Wiener filter, (bins, microphones), which are the view's first channels.
 
     All nodes update at once, so each goes only half the way from its earlier filter, or they could swing for ever.
+    At its first turn it has not heard all the others, who will cancel much of the point noise. To cancel that by itself
+    it would raise its microphones' own noise, which nobody can take out again, so it counts more of that.
     """
     channels, frames = view.learnable(np.arange(view.present.shape[1]), COMMON_SHARE)
     own = channels[channels < microphones]
@@ -23,10 +26,15 @@ def updated(fusion: Array | None, view: View, microphones: int, activity: Array)
         return fusion
     spectra = view.part(channels, frames)
     gevd = Gevd.fit(spectra, activity[frames], CONTRAST)
-    filters = [gevd.wiener(spectra, spectra[..., 0])[:, : len(own)], *([] if fusion is None else [fusion[:, own]])]
+    wiener = gevd.wiener(spectra, spectra[..., 0])[:, : len(own), None]
     unexplained = np.linalg.inv(np.linalg.inv(gevd.noise)[:, : len(own), : len(own)])
+    if fusion is None:
+        response, unexplained = unexplained @ wiener, loaded(unexplained, FIRST_LOADING)
+        filters = np.linalg.solve(unexplained, response)
+    else:
+        filters = np.concatenate([wiener, fusion[:, own, None]], axis=-1)
     weights = np.zeros((len(spectra), microphones), complex)
-    weights[:, own] = _short(np.stack(filters, axis=-1), unexplained)
+    weights[:, own] = _short(filters, unexplained)
     return weights
 
 
