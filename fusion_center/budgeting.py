@@ -49,7 +49,7 @@ def _features_for(job: "Job", kbps: float) -> str:
 
 
 def _check(job: "Job", kbps: float) -> None:
-    if not (isinstance(kbps, int | float) and LEAST_KBPS <= kbps <= MOST_KBPS):
+    if type(kbps) not in (int, float) or not LEAST_KBPS <= kbps <= MOST_KBPS:
         raise BadInput(f"the budget must be {LEAST_KBPS} to {MOST_KBPS:,} kbit/s per node, not {kbps!r}")
     if job.codec and not isinstance(job.audio_codec, Mdct):
         raise BadInput(f"a budget steers the mdct codec, and cannot steer {job.audio_codec.name}; name only one")

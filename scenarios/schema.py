@@ -129,7 +129,7 @@ class Methods(Table):
     align: Spec = ""
     separator: Spec = "auto"  # "none" only aligns
     codec: Spec = ""  # by default flac, or on a radio what that can carry
-    budget_kbps: float | None = None
+    budget_kbps: float | None = Field(default=None, strict=True)
     count_talkers: bool = True  # false tells the separator how many there are, as the papers do
     max_offset_s: float | None = Field(default=None, gt=0)
     fallback: bool = True

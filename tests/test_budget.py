@@ -129,6 +129,8 @@ def test_a_budget_that_the_protocol_alone_exceeds_is_said_to_be_broken():
     [
         ({"budget": 0.2}, "must be 1 to"),
         ({"budget": float("nan")}, "budget"),
+        ({"budget": True}, "budget"),
+        ({"changes": {"methods.budget_kbps": True}}, "budget"),
         ({"budget": 8, "codec": "flac"}, "cannot steer flac"),
         ({"budget": 8, "separator": "distributed-em"}, "runs in the nodes"),
     ],
@@ -136,6 +138,15 @@ def test_a_budget_that_the_protocol_alone_exceeds_is_said_to_be_broken():
 def test_what_a_budget_cannot_do_is_refused(options, cause):
     with pytest.raises(wasn.BadInput, match=cause):
         simulate(**options)
+
+
+def test_a_budget_is_any_number_but_no_truth_value():
+    recordings = {"a": heard(voice(), seconds=1), "b": heard(voice(), seconds=1)}
+    for number in (np.int64(8), np.float32(8)):
+        assert wasn.align(recordings, rate=RATE, budget=number).report["budget"]["kbps"] == 8
+    for truth in (True, np.True_):
+        with pytest.raises(wasn.BadInput, match="not True"):
+            wasn.align(recordings, rate=RATE, budget=truth)
 
 
 @pytest.mark.parametrize(

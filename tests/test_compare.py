@@ -132,6 +132,16 @@ def test_a_longer_battery_life_is_the_lower_cost():
     ]
 
 
+@pytest.mark.parametrize(("alone_db", "starred"), [(5, ["poor", "good"]), (9.8, ["good"]), (16, [])])
+def test_a_star_beats_the_reference_alone(alone_db, starred):
+    def separating(name, bps, gain_db):
+        row = {"wire_bps": bps, "sdr_improvement_db": gain_db, "sdr_improvement_db_alone": alone_db, "locked_share": 1}
+        return Group({"method": name}, 1, 0, {key: estimate([row[key]], MEASURES[key]) for key in row}, False, 0)
+
+    groups = [separating("poor", 2000, 10), separating("good", 9000, 15)]
+    assert [group.label for group in best_trade_offs(groups, "wire_bps", "sdr_improvement_db")] == starred
+
+
 def test_best_trade_offs():
     assert [group.label for group in best_trade_offs(METHODS, "wire_bps", "skew_error_ppm")] == [
         "cheap",

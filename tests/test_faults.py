@@ -97,6 +97,13 @@ def test_a_lost_reference_is_replaced(at_s):
     assert result.report["time_axis"]["node"] == ("a" if at_s else "b")
 
 
+def test_only_a_node_that_sent_audio_is_said_to_take_over():
+    changes = {"duration_s": 14, "nodes.count": 4}
+    result = simulate(changes=changes, budget=4, separator="gcc-mask", talkers=2, faults=["kill:node=a,at=5"])
+    named = {node.name for node in result.nodes if f"{node.name} took over" in result.report["faults"][0]["response"]}
+    assert named <= {node["name"] for node in result.report["nodes"] if node["audio_s"]}
+
+
 @pytest.mark.slow
 def test_talkers_outlive_a_lost_reference():
     result = simulate(changes={"duration_s": 16}, faults=["kill:node=a,at=6"], render_at="reference")

@@ -5,7 +5,7 @@ from textwrap import fill
 
 from wasn.cli.display import printable, show_table
 from wasn.experiments.comparing import Comparison
-from wasn.experiments.measures import MEASURES
+from wasn.experiments.measures import ALONE, MEASURES
 from wasn.experiments.summary import Group, number, with_interval
 from wasn.report.figures import length
 
@@ -64,7 +64,8 @@ def _legend(result: Comparison) -> Iterator[str]:
             "than any that puts fewer bits on the wire."
         )
     else:
-        yield f"No best trade-off: no method locks, keeps up, never fails, and beats doing nothing in {measure}."
+        rival = "the reference alone" if result.measure in ALONE else "doing nothing"
+        yield f"No best trade-off: no method locks, keeps up, never fails, and beats {rival} in {measure}."
     if behind_s := [group.measures["behind_s"].most for group in result.summary if group.behind]:
         yield f"! Its load was not carried, and fell up to {length(max(behind_s))} behind. It is never chosen."
     if any(group.failed for group in result.summary):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
 
-from wasn.experiments.measures import HIGHER, MEASURES
+from wasn.experiments.measures import ALONE, HIGHER, MEASURES
 from wasn.experiments.summary import Estimate, Group, number, with_interval
 from wasn.protocol.errors import BadInput, unknown
 
@@ -49,14 +49,15 @@ def _by_cost(groups: list[Group], cost: str, measure: str) -> list[Group]:
 
 
 def best_trade_offs(groups: list[Group], cost: str, measure: str) -> list[Group]:
-    """Of those that lock as often as any, each that is clearly better than doing nothing and than every cheaper one."""
+    """Of those that lock as often as any, each that is clearly better than what is free and than every cheaper one."""
     priced = [group for group in _candidates(groups, cost, measure, "locked_share") if group.measures[cost].value > 0]
     most_locked = max((group.measures["locked_share"].value for group in priced), default=0)
     best: list[Group] = []
     for group in _by_cost(priced, cost, measure):
         locked = group.measures["locked_share"].value
         rivals = [each.measures[measure].value for each in best[-1:]]
-        rivals += [group.measures[before].value] if (before := MEASURES[measure].before) in group.measures else []
+        for_free = MEASURES[measure].before, ALONE.get(measure)
+        rivals += [group.measures[name].value for name in for_free if name in group.measures]
         rivals += [0.0] * (measure == "sdr_improvement_db")
         worth = all(_clearly_better(group.measures[measure].value, rival, measure) for rival in rivals)
         if worth and locked > 0 and locked >= most_locked - LOCKED_SLACK:
