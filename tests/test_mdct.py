@@ -75,7 +75,7 @@ def test_the_rate_is_used_and_never_passed_and_buys_the_waveform(kbps, most_erro
 def test_a_frame_says_how_noisy_it_is():
     sound, codec = np.random.default_rng(0).standard_normal((RATE, 1)).astype(np.float32), Mdct(kbps=64)
     data = codec.encode(sound, RATE)
-    assert 0.7 < ((codec.decode(data, RATE, RATE, 1) - sound) ** 2).mean() / codec.noise(data) < 1
+    assert 0.6 < ((codec.decode(data, RATE, RATE, 1) - sound) ** 2).mean() / codec.noise(data) < 1
     assert codec.noise(b"") == np.inf
 
 

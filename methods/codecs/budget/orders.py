@@ -12,7 +12,7 @@ STEADY_SHARE = 0.75  # of the peak rate; the rest is for loud moments and for ca
 # On the wire, beside features and audio.
 OPENING_BYTES, CLOSING_BYTES = 1300, 330  # handshake and welcome; the last packets and the farewell
 FIXED_BYTES = OPENING_BYTES + CLOSING_BYTES
-IDLE_BYTES_PER_S, SENDING_BYTES_PER_S = 35, 85
+IDLE_BYTES_PER_S, SENDING_BYTES_PER_S = 20, 65
 
 LAYOUT = struct.Struct("<IdffH")
 

@@ -13,8 +13,9 @@ from wasn.methods.codecs.mdct import coefficients
 from wasn.methods.codecs.mdct.coefficients import GROUP, LARGEST
 
 CODES, CODES_PER_OCTAVE, UNIT_CODE = 256, 8, 184  # a step's code, and the code of a step of 1
-HOP_S = 0.064
-ROUNDING = 0.38  # below a half: a zero is worth its larger error
+HOP_S = 0.04
+# Among small values a zero saves many bits, and is worth its larger error. So rounding goes by their mean size.
+LEAST_ROUNDING, ROUNDING_SLOPE, MOST_ROUNDING = 0.2, 0.25, 0.48
 ERROR = 1 / 8  # the power of the error, in squared steps: a twelfth, and more where values become zero
 
 
@@ -61,7 +62,9 @@ class Grid:
         return np.stack([mdct(channel, self.bins) for channel in padded.T], axis=1).reshape(-1, self.bins)
 
     def coded(self, values: Array, code: int) -> bytes:
-        whole = np.copysign(np.minimum(np.abs(values) / step_of(code) + ROUNDING, LARGEST), values).astype(np.int32)
+        sizes = np.abs(values).reshape(-1, GROUP) / step_of(code)
+        sizes += np.minimum(LEAST_ROUNDING + ROUNDING_SLOPE * sizes.mean(axis=1, keepdims=True), MOST_ROUNDING)
+        whole = np.copysign(np.minimum(sizes, LARGEST).reshape(values.shape), values).astype(np.int32)
         if not len(used := np.flatnonzero(whole.any(axis=0))):
             return bytes([code])
         top = 256 * used[-1] // self.bins
