@@ -98,10 +98,16 @@ def test_a_lost_reference_is_replaced(at_s):
 
 
 def test_only_a_node_that_sent_audio_is_said_to_take_over():
-    changes = {"duration_s": 14, "nodes.count": 4}
-    result = simulate(changes=changes, budget=4, separator="gcc-mask", talkers=2, faults=["kill:node=a,at=5"])
-    named = {node.name for node in result.nodes if f"{node.name} took over" in result.report["faults"][0]["response"]}
-    assert named <= {node["name"] for node in result.report["nodes"] if node["audio_s"]}
+    from wasn.protocol.faults import Kill
+    from wasn.report.verdict import _response
+
+    def node(name, audio_s, through):
+        facts = {"frames": {}, "time_map": None, "seconds": 5, "state": "locked" if through else "lost"}
+        return facts | {"name": name, "audio_s": audio_s, "takes": [{"through": through}]}
+
+    nodes = [node("a", 5, None), node("b", 0, "a"), node("c", 9, "b"), node("d", 0, "c")]
+    response = _response(Kill(node="a", at=5), nodes[0], {"nodes": nodes, "time_axis": {"node": "a"}})
+    assert response.endswith("ended lost; c took over")
 
 
 @pytest.mark.slow

@@ -124,6 +124,6 @@ def _response(fault: Fault, node: Node, report: Report) -> str:
         anchors = {take["through"] for other in report["nodes"] for take in other["takes"]} | {
             report["time_axis"]["node"]
         }
-        heard = {other["name"] for other in report["nodes"][1:] if other["bytes"]["audio"]["payload"]}
+        heard = {other["name"] for other in report["nodes"][1:] if other["audio_s"]}
         facts += [f"{name} took over" for name in sorted(anchors & heard)]
     return "; ".join(facts)

@@ -28,7 +28,7 @@ class View:
         self.spectra = stft(signal, size, size // OVERLAP)
         self._starts, self._step = frame_starts(len(signal), size, size // OVERLAP), size // STEPS
         sound = excerpt(signal != 0, self._starts[0], self._starts[-1] + size)
-        self._steps = sound.reshape(-1, self._step, signal.shape[1]).any(axis=1)
+        self._steps = np.asarray(sound.reshape(-1, self._step, signal.shape[1]).any(axis=1))
         self.present = _presence(self._steps, size)  # (frames, channels)
 
     def learnable(self, channels: Array, share: float = 0.0) -> tuple[Array, Array]:
