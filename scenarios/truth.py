@@ -80,7 +80,8 @@ class Truth:
         gaps_s = np.where(np.diff(clock.node_s) > 0, 0, np.diff(clock.reference_s))
         found = np.abs(clock.node_s[1:, None] - self._opened_s).min(axis=1, initial=np.inf) < SAME_DROP_S
         too_late = self._clocks[axis[0]].node_s[1:] > killed_s
-        opened_s = np.r_[0, np.cumsum(gaps_s * (clock.node_s[1:] > 0) * (found | too_late))]
+        too_early = clock.node_s[1:] <= 0  # a process that is not running loses nothing
+        opened_s = np.r_[0, np.cumsum(gaps_s * (found | too_late | too_early))] - gaps_s[too_early].sum()
         return TimeMap(clock.node_s + opened_s, clock.reference_s)
 
     def clock(self, node: int, life: int = 0) -> TimeMap:

@@ -18,7 +18,19 @@ CAN_LOSE_FRAMES = {"loss", "corrupt", "bandwidth", "partition", "delay"}
 STEP_S = 0.05
 TIMEOUT_S = 30  # above any pause that these faults can add up to
 MIXES = [*range(1, 50), 157, 1072, 1671]  # the last three overload a link that also loses messages
-DROPS = [5039, 5334, 5591, 5611, 5628, 5820, 7031, 10210, 10740, 11053]  # near an end of an overlap, or each other
+DROPS = [
+    5039,
+    5334,
+    5591,
+    5611,
+    5628,
+    5820,
+    7031,
+    8139,
+    10210,
+    10740,
+    11053,
+]  # near an end, or near each other
 
 
 def random_faults(seed):
