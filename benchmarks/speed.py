@@ -117,8 +117,10 @@ def skew_error(files):
 
 def commands():
     files = recordings()
-    for words in (["--help"], ["list"], ["init", "OUT"], ["keys", "a", "b", "--out", "OUT"], ["run", "--out", "OUT"]):
+    for words in (["--help"], ["list"], ["init", "OUT"], ["keys", "a", "b", "--out", "OUT"]):
         timed(f"wasn {words[0]}", *words)
+    timed("wasn run", "run", "--out", "OUT", beside=False)
+    timed("wasn run meeting", "run", "meeting", "--out", "OUT")
     timed("wasn compare", "compare", "--out", "OUT")
     for task in ("align", "sync", "separate"):
         timed(f"wasn {task}, 20 s meeting", task, *files, "--out", "OUT", note=costs)
@@ -259,6 +261,16 @@ def radios():
     timed("sync in blocks of 8 ms", "sync", *recordings(), "--block-ms", 8, "--out", "OUT", note=costs, beside=False)
 
 
+def budgets():
+    inputs = {"20 s": {}, "20 s at 48 kHz": {"rate": 48000}, "200 s": TURNS | {"duration_s": 200}}
+    for label, changes in inputs.items():
+        words = ["separate", *recordings(changes), "--budget", 16, "--out", "OUT"]
+        timed(f"separate under 16 kbit/s, {label}", *words, note=costs, beside=False)
+    call = "import sys, soundfile, wasn; wasn.separate([soundfile.read(file) for file in sys.argv[1:]], budget=16)"
+    timed("wasn.separate(budget=16) on arrays", "-c", call, *recordings(), program=[sys.executable], beside=False)
+    timed("wasn run noisy with danse", "run", "noisy", "--separator", "danse", "--out", "OUT", beside=False)
+
+
 def workers():
     (grid := fresh("grid").with_suffix(".toml")).write_text(
         'scenario = "hall"\nseeds = 100\ngrid.methods.align = ["stle", "gcc-phat"]'
@@ -278,7 +290,7 @@ def workers():
 if __name__ == "__main__":
     sections = {
         section.__name__: section
-        for section in (commands, methods, radios, nodes, crowds, rates, durations, realtime, workers)
+        for section in (commands, methods, radios, budgets, nodes, crowds, rates, durations, realtime, workers)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
