@@ -81,7 +81,7 @@ def find_tracks(path: Path) -> list[SoundTrack]:
         # Plain samples never change their format, and their size tells their length.
         plain = len(container.streams) == 1 and streams[0].codec_context.name.startswith("pcm_")
         for packet in _packets(container, streams):
-            (survey := surveys[packet.stream.index]).add(packet, stamped)
+            (survey := surveys[packet.stream_index]).add(packet, stamped)
             sized = plain and survey.formats and streams[0].codec_context.bit_rate
             if (8 * size / sized if sized else survey.sound_s) >= MAX_DURATION_S + 1:
                 raise too_long(path)
@@ -119,7 +119,7 @@ def _packets(container: InputContainer, streams: list[av.AudioStream]) -> Iterat
     for stream in container.streams:
         if stream not in streams:
             stream.discard = Discard.all  # so that a film's pictures are not even read
-    return container.demux(streams)
+    return container.demux(tuple(streams))
 
 
 def _decode(packet: av.Packet) -> list[av.AudioFrame] | None:
