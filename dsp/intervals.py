@@ -3,6 +3,10 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
+from wasn.dsp import Array
+
 Span = tuple[float, float]
 ALWAYS: Span = (-math.inf, math.inf)
 
@@ -36,3 +40,9 @@ def total(spans: Iterable[Span]) -> float:
 
 def at_least(length: float, spans: Iterable[Span]) -> list[Span]:
     return [(start, stop) for start, stop in spans if stop - start >= length]
+
+
+def runs(times: Array, longest_gap: float, fewest: int) -> list[Span]:
+    """From the first to the last of each run of at least `fewest` ascending times."""
+    parts = np.split(times, np.flatnonzero(np.diff(times) > longest_gap) + 1)
+    return [(part[0].item(), part[-1].item()) for part in parts if len(part) >= fewest]

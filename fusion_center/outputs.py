@@ -8,15 +8,16 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.framing import reblock, spans
-from wasn.dsp.intervals import Span
+from wasn.dsp.intervals import Span, runs
 from wasn.methods.take import Take
 from wasn.methods.timeline import Timeline
 from wasn.storage.wav import open_wav
 
 BLOCK_SAMPLES = 1 << 17
 ACTIVITY_STEP_S = 0.02
-LONGEST_PAUSE_S = 0.5
-SHORTEST_TURN_S = 0.2
+LONGEST_PAUSE_S, SHORTEST_TURN_S = 0.42, 0.1
+LOUD, CROSSTALK, ABOVE_NOISE = 0.1, 0.01, 4  # of the mean energy, of the loudest talker's, and of the file's floor
+SOFTEST, HIGHEST_FLOOR, LEAST_PEAK = 0.01, 0.03, 0.3  # of a talker's usual energy; a turn reaches the last
 EXCERPT_S = 8
 
 
@@ -72,20 +73,17 @@ def write_talkers(
 
 def speaking_turns(energies: Array, step_s: float) -> list[tuple[int, int, int]]:
     """(first step, last step, talker): a talker speaks while near its own usual level, and not far below another."""
-    leading = energies >= energies.max(axis=1, keepdims=True)
-    usual = np.array(
-        [
-            np.quantile(own[leads], 0.9) if leads.any() else np.inf
-            for own, leads in zip(energies.T, leading.T, strict=True)
-        ]
-    )
-    floors = np.minimum(np.maximum(3e-3 * usual, 4 * np.quantile(energies, 0.1, axis=0)), 0.1 * usual)
-    speaking = (energies > floors) & (energies > 0.03 * energies.max(axis=1, keepdims=True))
-    turns = []
-    for talker, steps in enumerate(map(np.flatnonzero, speaking.T)):
-        for run in np.split(steps, np.flatnonzero(np.diff(steps) * step_s > LONGEST_PAUSE_S) + 1):
-            if len(run) * step_s >= SHORTEST_TURN_S:
-                turns.append((int(run[0]), int(run[-1]) + 1, talker))
+    loudest, turns = energies.max(axis=1), []
+    is_loud = loudest > LOUD * energies.sum(axis=1).mean()
+    for talker, own in enumerate(energies.T):
+        if not (leads := (own == loudest) & is_loud).any():
+            continue
+        usual = np.median(own[leads])
+        floor = np.clip(ABOVE_NOISE * np.quantile(own, 0.1), SOFTEST * usual, HIGHEST_FLOOR * usual)
+        steps = np.flatnonzero((own > floor) & (own > CROSSTALK * loudest))
+        for first, last in runs(steps, LONGEST_PAUSE_S / step_s, round(SHORTEST_TURN_S / step_s)):
+            if own[int(first) : int(last) + 1].max() > LEAST_PEAK * usual:
+                turns.append((int(first), int(last) + 1, talker))
     return sorted(turns)
 
 
