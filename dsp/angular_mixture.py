@@ -24,8 +24,9 @@ class AngularMixture:
     shapes: Array  # (bins, classes, M, M), of trace 1
 
     @classmethod
-    def fit(cls, outer: Array, weights: Array, loading: float) -> "AngularMixture":
-        sums = weighted_sums(outer, weights)
+    def fit(cls, outer: Array, weights: Array, loading: float, known: Array | float = 0.0) -> "AngularMixture":
+        """`known` adds each class's sums from elsewhere."""
+        sums = weighted_sums(outer, weights) + known
         return cls(loaded(sums / (trace(sums)[..., None, None] + 1e-20), loading))
 
     def evaluate(self, outer: Array) -> tuple[Array, Array]:
@@ -43,7 +44,14 @@ class AngularMixture:
 
 
 def refine(
-    outer: Array, priors: Array, iterations: int, *, loading: float, trust: Array | float = 1.0, anchor: float = 0.0
+    outer: Array,
+    priors: Array,
+    iterations: int,
+    *,
+    loading: float,
+    trust: Array | float = 1.0,
+    anchor: float = 0.0,
+    known: Array | float = 0.0,
 ) -> Array:
     """EM from priors (classes, frames) to posteriors (bins, classes, frames).
 
@@ -51,7 +59,7 @@ def refine(
     """
     weights, current = priors**2 * trust / _energy(outer), priors
     for _ in range(iterations):
-        log_likelihood, forms = AngularMixture.fit(outer, weights, loading).evaluate(outer)
+        log_likelihood, forms = AngularMixture.fit(outer, weights, loading, known).evaluate(outer)
         posteriors = softmax(log_likelihood + np.log(current + PRIOR_FLOOR))
         weights, current = posteriors / forms, anchor * priors + (1 - anchor) * posteriors.mean(axis=0)
     return posteriors

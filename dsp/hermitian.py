@@ -68,3 +68,17 @@ def loaded(matrices: Array, share: float) -> Array:
     size = matrices.shape[-1]
     floor = share * trace(matrices) / size + 1e-15
     return matrices + floor[..., None, None] * np.eye(size, dtype=np.float32)
+
+
+def invert(matrices: Array, diagonal: Array) -> None:
+    """Inverts (M, M, ...) in place, after adding a positive diagonal (M, ...).
+
+    Gauss-Jordan on all of them at once is many times faster than a call for each.
+    """
+    for k in range(len(matrices)):
+        pivot = 1 / (np.maximum(matrices[k, k].real, 0) + diagonal[k])
+        row, column = matrices[k] * pivot, matrices[:, k].copy()
+        for j in range(len(matrices)):
+            if j != k:
+                matrices[j] -= column[j] * row
+        matrices[k], matrices[:, k], matrices[k, k] = row, column * -pivot, pivot

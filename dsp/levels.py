@@ -28,3 +28,7 @@ def has_sound(power: Array) -> Array:
     syllables = power[: count * SYLLABLE_LEVELS].reshape(count, SYLLABLE_LEVELS, power.shape[1])
     live = [own.mean(axis=1)[own.all(axis=1)] for own in np.moveaxis(syllables, -1, 0)]
     return np.array([len(own) > 1 and own.max() > LEAST_SWING * np.quantile(own, 0.1) for own in live])
+
+
+def weighted_median(values: Array, weights: Array) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))

@@ -49,7 +49,7 @@ def test_the_mix_outlasts_an_inverted_or_dead_microphone(second):
 
 @pytest.mark.slow
 def test_few_nodes_send_all_stay_locked_and_the_network_beats_the_reference():
-    result = simulate(changes=SIX | {"duration_s": 12}, budget=8, talkers=3, seed=1)
+    result = simulate(changes=SIX | {"duration_s": 12}, budget=8, talkers=3)
     assert result.status == "ok" and [node.state for node in result.nodes[1:]] == ["locked"] * 5
     assert 7 < mean_wire_kbps(result) <= 8 and result.report["budget"]["used_kbps"] == pytest.approx(
         mean_wire_kbps(result)

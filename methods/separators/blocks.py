@@ -24,6 +24,9 @@ class Blocks:
         self._tail: Array | None = None
         self._length = 0
 
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
     def __iter__(self) -> Iterator[tuple[int, int]]:
         for start, stop in zip(self._edges[:-1], self._edges[1:], strict=True):
             self._length = stop - start
@@ -53,7 +56,7 @@ def order_like(earlier: Array, talkers: Array) -> Array:
 
 
 def talker_count(timeline: Timeline, goal: Goal) -> int:
-    from wasn.methods.separators.auto.survey import count_talkers
+    from wasn.methods.separators.auto.diarization import count_talkers
 
     return goal.talkers or count_talkers(timeline)
 

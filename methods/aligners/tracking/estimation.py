@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from wasn.dsp import Array
 from wasn.dsp.correlation import local_maxima, parabolic_peak
 from wasn.dsp.framing import spans
+from wasn.dsp.levels import weighted_median
 from wasn.methods.aligners.base import Aligner, Pair, Placement
 from wasn.methods.aligners.tracking import SparsePhase
 from wasn.methods.aligners.tracking.audit import audit
@@ -76,10 +76,6 @@ def estimate(settings: Aligner, pair: Pair) -> Placement:
     return replace(found, talker_delays=talker_delays(evidence, prints, inverted=inverted))
 
 
-def _weighted_median(values: Array, weights: Array) -> float:
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-
-
 def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) -> Track:
     """Integrates the stretches' skews, and gives each piece the lag that its envelopes agree on."""
     matches = [match for piece in pieces for match in piece]
@@ -95,7 +91,7 @@ def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) 
     steady = slopes.copy()
     for index in np.flatnonzero(cut | (weights < SURE_SURPRISE)):
         near = slice(max(0, index - 2), index + 3)
-        steady[index] = _weighted_median(slopes[near], weights[near])
+        steady[index] = weighted_median(slopes[near], weights[near])
     track.lags = (
         np.cumsum(np.interp(track.centres - track.spacing / 2, [match.centre for match in matches], steady))
         * track.spacing
@@ -105,7 +101,7 @@ def _first_track(evidence: Evidence, search: Search, pieces: list[list[Match]]) 
     for piece in pieces:
         some = sorted(piece, key=lambda match: -match.surprise)[:ENVELOPE_MATCHES]
         lags = [search.envelope_lag(match) - track.smooth_lag(np.array(match.centre)) for match in some]
-        offsets.append(_weighted_median(np.array(lags), np.array([match.surprise for match in some])))
+        offsets.append(weighted_median(np.array(lags), np.array([match.surprise for match in some])))
     track.lags += offsets[0]
     for early, late, size in zip(pieces, pieces[1:], np.diff(offsets), strict=False):
         low = max(early[-1].centre - early[-1].length / 2, max(track.jumps, default=0) + evidence.hop)

@@ -1,15 +1,16 @@
-"""The default separator. One census over the whole recording keeps each talker in one file."""
+"""The default separator: it finds who speaks when, and lets that guide the filters of each block."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from wasn.dsp.stft import power
-from wasn.methods.separators.auto.cells import cell_centres
+from wasn.dsp import Array
 from wasn.methods.separators.auto.coverage import BlockSeparator
-from wasn.methods.separators.auto.survey import MOST_CHANNELS, Survey
+from wasn.methods.separators.auto.diarization import Diarization
+from wasn.methods.separators.auto.places import Place
+from wasn.methods.separators.auto.survey import Survey
 from wasn.methods.separators.base import Goal, Separator, Talkers
-from wasn.methods.separators.blocks import BLOCK_S, Blocks, nearest
+from wasn.methods.separators.blocks import Blocks, nearest
 from wasn.methods.separators.microphones import with_distinct_microphones
 from wasn.methods.timeline import Timeline
 
@@ -26,30 +27,28 @@ class Auto(Separator):
 
 
 def _separate(timeline: Timeline, goal: Goal) -> Iterator[Talkers]:
-    survey = Survey(timeline)
-    census, known, together = survey.census(goal.talkers)
-    options = survey.first_live_channels()
-    targets = np.full(census.talkers, options[0])
-    if goal.render_at == "nearest":
-        energies = []
-        for channel in options:
-            spectrum = power(census.framing.spectra(survey.read(channel[None])[together]))[..., 0]
-            energies.append(np.einsum("fkt,ft->k", census.posteriors, spectrum))
-        # A node that was away for much of the time is a poor place to listen from, and so is a coded one.
-        attendance = survey.present[:, options].mean(axis=0)
-        preference = attendance**2 * np.where(np.isin(options, survey.lossy), LOSSY_PREFERENCE, 1)
-        targets = options[nearest(np.array(energies), preference)[:-1]]
-    others = survey.spread(np.flatnonzero(survey.present.any(axis=0)))
-    channels = np.sort(list(dict.fromkeys([*targets, *known, *others, *survey.lossy]))[:MOST_CHANNELS])
-    numbers = np.where(np.isin(channels, known), np.searchsorted(known, channels), -1)
-    one_block = timeline.samples < 1.5 * BLOCK_S * timeline.rate
-    separator = BlockSeparator(timeline.rate, census, numbers, np.searchsorted(channels, targets), all_speak=one_block)
-    blocks = Blocks(timeline)
+    survey, blocks = Survey(timeline), Blocks(timeline)
+    diarization = Diarization(timeline, survey, goal.talkers)
+    of_talker = np.eye(diarization.count, dtype=np.float32)[diarization.talkers]  # (places, talkers)
+    targets = np.zeros(diarization.count, int)
+    if goal.render_at == "nearest" and diarization.places:
+        targets = _nearest(survey, diarization.places, of_talker)
     for start, stop in blocks:
-        noise = survey.coding.noise(start + cell_centres(stop - start, timeline.rate)) / survey.levels**2
-        signal, used = survey.coding.read(start, stop, channels), channels
-        if len(helpers := np.setdiff1d(survey.lossy[np.isfinite(noise[:, survey.lossy]).any(axis=0)], channels)):
-            signal, used = np.hstack([signal, timeline.read(start, stop, helpers)]), np.r_[channels, helpers]
-        usual = (survey.coding.usual / survey.levels**2)[used]
-        talkers = separator(signal / survey.levels[used], noise[:, used], usual) * survey.levels[targets]
-        yield blocks.faded(talkers, timeline.owners[targets].tolist())
+        activity, takes_turns = diarization.activity(start, block := survey.block(start, stop))
+        separator = BlockSeparator(
+            survey, targets[diarization.talkers], all_speak=len(blocks) == 1, takes_turns=takes_turns
+        )
+        places = separator(block, activity)
+        yield blocks.faded(places @ of_talker * survey.levels[targets], survey.owners[targets].tolist())
+
+
+def _nearest(survey: Survey, places: list[Place], of_talker: Array) -> Array:
+    """The first channel of the node to hear each talker at."""
+    options = np.unique(survey.owners, return_index=True)[1]
+    energies, speech_s = np.array([place.energies[options] for place in places]), [place.speech_s for place in places]
+    # A node that was away for much of the time is a poor place to listen from, and so is a coded one,
+    preference = survey.attendance[options] ** 2 * np.where(survey.is_lossy[options], LOSSY_PREFERENCE, 1)
+    # and one at which the talker's level changes with a move.
+    powers = (energies.T / (np.array(speech_s) + 1e-9) + 1e-20)[..., None]
+    steadiness = np.where(of_talker, powers, np.inf).min(axis=1) / np.where(of_talker, powers, 1e-20).max(axis=1)
+    return options[nearest(energies.T @ of_talker, preference * np.sqrt(steadiness.T.clip(max=1)))]

@@ -7,7 +7,8 @@ import numpy as np
 
 from wasn.dsp import Array
 from wasn.dsp.framing import spans
-from wasn.methods.separators.auto.cells import CELL_S, cell_centres
+from wasn.dsp.levels import weighted_median
+from wasn.methods.separators.auto.cells import cell_centres, cell_size
 from wasn.methods.timeline import Timeline
 
 FILL = 0.1  # of the coding noise
@@ -22,7 +23,7 @@ class Coding:
     """How far each channel of a timeline can be trusted at each moment."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self._timeline, self._cell = timeline, round(CELL_S * timeline.rate)
+        self._timeline, self._cell = timeline, cell_size(timeline.rate)
         self.lossy = np.flatnonzero([timeline.nodes[node].is_lossy for node in timeline.owners])
         self.usual, self._noise = np.zeros(len(timeline.owners)), dict[int, Array]()  # where each has sound
         centres = cell_centres(timeline.samples, timeline.rate)
@@ -30,7 +31,7 @@ class Coding:
         for channel in self.lossy.tolist():
             noise, powers = timeline.nodes[timeline.owners[channel]].noise(centres), self._powers(channel)
             if (heard := np.isfinite(noise) & (powers > 0)).any():
-                self.usual[channel] = usual = _weighted_median(noise[heard], powers[heard])
+                self.usual[channel] = usual = weighted_median(noise[heard], powers[heard])
                 noise = np.maximum(noise, FINEST * usual)
                 noise[_muted(powers, witness, usual * 16000 / timeline.rate)] = np.inf
             self._noise[channel] = noise.astype(np.float32)
@@ -59,10 +60,6 @@ class Coding:
         return signal
 
 
-def _weighted_median(values: Array, weights: Array) -> float:
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-
-
 def _around(values: Array, cells: int) -> Array:
     """The mean over so many cells on either side."""
     return np.convolve(values, np.full(2 * cells + 1, 1 / (2 * cells + 1)))[cells:][: len(values)]
@@ -75,7 +72,7 @@ def _muted(powers: Array, witness: Array, noise: float) -> Array:
     """
     if not (both := (powers > 0) & (witness > 0)).any():
         return np.zeros(len(powers), bool)
-    expected = witness * _weighted_median(powers[both] / witness[both], powers[both])
+    expected = witness * weighted_median(powers[both] / witness[both], powers[both])
     quiet = powers < MUTED * np.maximum(expected, noise)
     runs = np.cumsum(~quiet)
     return _around(quiet & np.isin(runs, runs[quiet & (expected > noise)]), 2 * LEVEL_CELLS) > 0
@@ -85,5 +82,5 @@ def guiding(present: Array, powers: Array, noise: Array, usual: Array, rate: int
     """`present`, less the coarse or seldom sent channels wherever two better ones are there."""
     shares = (steady := present & (noise <= STARVED * usual)).mean(axis=0) / max(present.any(axis=1).mean(), 1e-9)
     is_fine = (powers >= GUIDE_SNR * usual * shares * 16000 / rate) & (shares >= GUIDE_PRESENCE)
-    good = steady & (is_fine | ~noise.any(axis=0))
+    good = steady & (is_fine | (usual == 0))
     return np.where(good.sum(axis=1, keepdims=True) < 2, present, good)

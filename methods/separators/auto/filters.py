@@ -13,16 +13,21 @@ from wasn.dsp.angular_mixture import AngularMixture, refine
 from wasn.dsp.hermitian import loaded, outer_products, weighted_sums
 from wasn.dsp.stft import HANN_POWER, istft, power, smoothed, stft
 from wasn.methods.separators.auto import gaussian
+from wasn.methods.separators.auto.activity import Activity
 from wasn.methods.separators.auto.cells import CELL_S, samples_of
-from wasn.methods.separators.auto.census import Activity
-from wasn.methods.separators.auto.frames import bands, frame
+from wasn.methods.separators.auto.frames import bands, frame, principal_axes
 
-BEAM_FRAMES_S = (0.32, 0.64, 1.28)
+MOST_DIMENSIONS = 8  # more channels than this are combined, since filters with more inputs fit their noise
+SPARE_DIMENSIONS = 3  # beyond the talkers, for the masks; the beamformers get one
+BEAM_FRAMES_S = (0.4, 0.64, 0.9)
+OVERFIT = 0.23  # the misfit that filters hide by being fitted to few frames: per talker, times their number
 BEAM_ITERATIONS = 4
 TRIAL_RATE = 4000
+HARMONICS, HARMONIC_SHARE = (2, 3), 0.8
 HISS_FROM_HZ = 2500
 SMOOTHING_HZ = 40
 POOR_FIT = 0.06  # the unexplained share of the energy at which both estimates count equally
+MOST_GAIN = 2  # for a talker at a stand-in microphone; more would raise its crosstalk as well
 CLEAR_SNR = 5  # in a band, for a coded channel to shape the masks there
 LOWEST_VOICE_HZ = 62  # below it there is only rumble, which few or coarse microphones give to the wrong talker
 
@@ -32,10 +37,15 @@ def _least_squares(inputs: Array, outputs: Array) -> Array:
     return np.linalg.solve(loaded(inputs.conj().mT @ inputs, 1e-5), inputs.conj().mT @ outputs)
 
 
-def _wiener(spectra: Array, posteriors: Array, targets: Array) -> Array:
-    """Each class's multichannel Wiener filter, then a gentle mask."""
-    masks = posteriors[:, : len(targets)].mT
-    return spectra @ _least_squares(spectra, masks * spectra[..., targets]) * np.sqrt(masks)
+def _combined(spectra: Array, count: int) -> Array:
+    is_few = spectra.shape[-1] <= MOST_DIMENSIONS
+    return spectra if is_few else spectra @ principal_axes(spectra, MOST_DIMENSIONS, count)
+
+
+def _wiener(spectra: Array, posteriors: Array, heard: Array) -> Array:
+    """Each class's multichannel Wiener filter towards what its target has `heard`, then a gentle mask."""
+    masks = posteriors[:, : heard.shape[-1]].mT
+    return spectra @ _least_squares(spectra, masks * heard) * np.sqrt(masks)
 
 
 def _mask_frame(seconds: float, channels: int, rate: int) -> tuple[int, int]:
@@ -43,33 +53,48 @@ def _mask_frame(seconds: float, channels: int, rate: int) -> tuple[int, int]:
     return frame(min(seconds / (13 * max(channels, 3)), 0.512), rate)
 
 
-def _masked(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array) -> Array:
+def _by_harmonics(posteriors: Array, energy: Array, bins: int, width: int) -> Array:
+    """Priors for the lowest bins, where microphones tell voices apart least: a pitch is whose its harmonics are."""
+    own = smoothed(posteriors * (energy / (energy.mean(axis=1, keepdims=True) + 1e-20))[:, None], 1 + width)
+    votes = np.sum([own[::harmonic][:bins] for harmonic in HARMONICS], axis=0) + 1e-3
+    return votes / votes.sum(axis=1, keepdims=True)
+
+
+def _masked(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array | None) -> Array:
     """`noise` is the power that coding has added to each channel."""
-    size, hop = _mask_frame(seconds, signal.shape[1], rate)
+    dimensions = signal.shape[1] if signal.shape[1] <= MOST_DIMENSIONS else len(targets) + SPARE_DIMENSIONS
+    size, hop = _mask_frame(seconds, dimensions, rate)
     spectra, priors = stft(signal, size, hop), activity.at(len(signal), size, hop)
     talkers, below = [], priors
     for band in bands(size, rate):
         clear = spectra[band]
-        if noise.any() and (keep := power(clear).mean(axis=(0, 1)) >= CLEAR_SNR * HANN_POWER * noise).sum() > 1:
+        if noise is not None and (keep := power(clear).mean(axis=(0, 1)) >= CLEAR_SNR * HANN_POWER * noise).sum() > 1:
             clear = clear[..., keep]
-        iterations = 2 if clear.shape[-1] > len(targets) and seconds > 10 else 8
+        clear = _combined(clear, dimensions)
+        iterations = (2 if noise is None else 4) if clear.shape[-1] > len(targets) and seconds > 10 else 8
         # Up here a talker is loudest between its vowels, so each band starts from the one below it.
         start, anchor = (below, 0.1) if band.start > HISS_FROM_HZ * size / rate else (priors, 0.4)
         posteriors = refine(outer_products(clear), start, iterations, loading=1e-3, anchor=anchor)
+        if not band.start:
+            low = len(clear) // max(HARMONICS)
+            harmonic = _by_harmonics(posteriors, power(clear).sum(axis=-1), low, round(2 * size / rate))
+            start = HARMONIC_SHARE * harmonic + (1 - HARMONIC_SHARE) * priors
+            posteriors[:low] = refine(outer_products(clear[:low]), start, 2, loading=1e-3, anchor=1)
         below = posteriors[len(posteriors) // 2 :].mean(axis=0)
-        talkers.append(_wiener(spectra[band], posteriors, targets))
+        talkers.append(_wiener(_combined(spectra[band], dimensions), posteriors, spectra[band][..., targets]))
     return istft(np.concatenate(talkers), hop, len(signal))
 
 
 def _beamform(spectra: Array, talkers: Array, targets: Array, width: int, iterations: int) -> tuple[Array, Array]:
     """Distortionless beamformers that listen hardest while their talker is quiet, and each bin's misfit."""
+    heard, spectra = spectra[..., targets], _combined(spectra, len(targets) + 1)
     outer, each = outer_products(spectra), np.arange(len(targets))
     for _ in range(iterations):
         variance = power(talkers)
         variance = smoothed(variance / (variance.mean(axis=1, keepdims=True) + 1e-20), width) + 1e-4
-        steering = _least_squares(talkers, spectra)
+        steering, at_targets = np.split(_least_squares(talkers, np.c_[spectra, heard]), [spectra.shape[-1]], axis=-1)
         filters = np.linalg.solve(loaded(weighted_sums(outer, 1 / variance.mT), 2e-6), steering[..., None])[..., 0]
-        gains = steering[:, each, targets] / (np.abs((filters.conj() * steering).sum(axis=-1)) + 1e-30)
+        gains = at_targets[:, each, each] / (np.abs((filters.conj() * steering).sum(axis=-1)) + 1e-30)
         talkers = spectra @ (filters.conj() * gains[..., None]).mT
     left = power(spectra - talkers @ _least_squares(talkers, spectra)).sum(axis=(1, 2))
     return talkers, left / (power(spectra).sum(axis=(1, 2)) + 1e-20)
@@ -85,7 +110,8 @@ def _beam_frame_s(signal: Array, first: Array, rate: int, seconds: float, target
     def misfit(length_s: float) -> float:
         size, hop = frame(length_s, TRIAL_RATE)
         spectra, talkers = np.split(stft(low, size, hop)[size // 8 : size // 4], [signal.shape[1]], axis=-1)
-        return float(_beamform(spectra, talkers, targets, round(SMOOTHING_HZ * length_s / 2), 3)[1].mean())
+        seen = _beamform(spectra, talkers, targets, round(SMOOTHING_HZ * length_s / 2), 3)[1].mean()
+        return float(seen) + OVERFIT * len(targets) * length_s / seconds
 
     return min(candidates, key=misfit)
 
@@ -114,6 +140,7 @@ def _denoised(signal: Array, rate: int, targets: Array) -> Array:
     quiet = (energy > 0) & (energy <= np.quantile(energy[energy > 0], 0.05))
     noise_share = np.float32((energy > 0).sum() / quiet.sum()) * quiet[:, None]
     speech = spectra[..., targets] * (1 - noise_share)
+    spectra = _combined(spectra, MOST_DIMENSIONS)
     return istft(spectra @ _least_squares(spectra, speech), hop, len(signal))
 
 
@@ -133,7 +160,9 @@ def _beamformed(signal: Array, first: Array, rate: int, seconds: float, targets:
     return istft(talkers, hop, len(signal))
 
 
-def first_estimate(signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array) -> Array:
+def first_estimate(
+    signal: Array, rate: int, seconds: float, activity: Activity, targets: Array, noise: Array | None
+) -> Array:
     """Each talker as its target channel hears it: (samples, talkers). `seconds` of the signal hold sound."""
     if len(targets) == 1:
         return _denoised(signal, rate, targets)
@@ -185,6 +214,5 @@ def recoloured(talkers: Array, rate: int, taught: Array, examples: Array) -> Arr
     spectra, lesson, answers = (stft(part, size, hop) for part in (talkers, talkers * taught, examples * taught))
     energy = power(lesson).sum(axis=1, keepdims=True)
     prior = 0.01 * energy.mean(axis=-1, keepdims=True) + 1e-20  # a talker with no example stays as it is
-    return istft(
-        spectra * ((answers * lesson.conj()).sum(axis=1, keepdims=True) + prior) / (energy + prior), hop, len(talkers)
-    )
+    gains = ((answers * lesson.conj()).sum(axis=1, keepdims=True) + prior) / (energy + prior)
+    return istft(spectra * gains / np.maximum(np.abs(gains) / MOST_GAIN, 1), hop, len(talkers))

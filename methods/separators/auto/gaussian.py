@@ -10,14 +10,15 @@ from functools import reduce
 import numpy as np
 
 from wasn.dsp import Array
-from wasn.dsp.hermitian import loaded
+from wasn.dsp.hermitian import invert, loaded
 from wasn.dsp.stft import HANN_POWER, frame_starts, istft, power, smoothed, stft
-from wasn.methods.separators.auto.cells import CELL_S
-from wasn.methods.separators.auto.frames import bands, frame
+from wasn.methods.separators.auto.cells import cell_size
+from wasn.methods.separators.auto.frames import bands, frame, middle_hz
 
 MISFIT, HISS = 0.003, 0.001  # what one direction per talker cannot explain, of the power at a point and in its bin
 LEAST_VARIANCE = 1e-3  # of a talker's mean in its bin
-DAMPING, LONGEST_STEP, COUPLING = 10, 0.3, 0.9
+DAMPING, LONGEST_STEP = 10, 0.3  # of Fisher scoring: frames that speak against any step, and its size between equals
+COUPLING = 0.9  # of the information that two talkers' steps share; below 1, their equations stay solvable
 SMOOTHING_HZ = 40
 FRAME_S, LEAST_FRAMES = 0.64, 25
 ITERATIONS = ((4000, 8), (8000, 5))  # below so many Hz
@@ -32,7 +33,7 @@ def refined(signal: Array, first: Array, rate: int, seconds: float, targets: Arr
     size, hop = frame(min(FRAME_S, seconds / LEAST_FRAMES), rate)
     spectra, talkers = (np.moveaxis(stft(each, size, hop), -1, 0) for each in (signal, first))
     starts = frame_starts(len(signal), size, hop)
-    cells = ((starts + size * np.linspace(0.15, 0.85, 8)[:, None]) / round(CELL_S * rate)).astype(int)
+    cells = ((starts + size * np.linspace(0.15, 0.85, 8)[:, None]) / cell_size(rate)).astype(int)
     noise = noise.take(cells, axis=0, mode="clip")
     # A channel that is missing for part of a frame does not count there, unless that holds for all of them.
     is_cut = np.all(np.isinf(noise).sum(axis=0) > 0, axis=1, keepdims=True)
@@ -40,7 +41,7 @@ def refined(signal: Array, first: Array, rate: int, seconds: float, targets: Arr
     noise = noise.mean(axis=0, dtype=np.float32).T[:, None]
     steady = _steady_noise(signal, rate, size)
     for band in bands(size, rate):
-        if iterations := next((count for hz, count in ITERATIONS if band.stop - 4 <= hz * size / rate), 0):
+        if iterations := next((count for hz, count in ITERATIONS if middle_hz(band, size, rate) < hz), 0):
             parts = spectra[:, band], noise + steady[:, band], talkers[:, band]
             means, steering = _refined_band(*parts, size / rate, iterations)
             talkers[:, band] = means * steering[:, np.arange(len(targets)), targets].T[..., None]
@@ -101,13 +102,7 @@ def _posterior(mixture: Array, precision: Array, steering: Array, prior: Array) 
     matrix = np.empty((count * count, bins, frames), np.complex64)
     np.matmul(pairs, precision.swapaxes(0, 1).astype(np.complex64), out=matrix.swapaxes(0, 1))
     matrix = matrix.reshape(count, count, bins, frames)
-    for k in range(count):  # Gauss-Jordan on all points at once, many times faster than a call for each
-        pivot = 1 / (np.maximum(matrix[k, k].real, 0) + 1 / prior[k])
-        row, column = matrix[k] * pivot, matrix[:, k].copy()
-        for j in range(count):
-            if j != k:
-                matrix[j] -= column[j] * row
-        matrix[k], matrix[:, k], matrix[k, k] = row, column * -pivot, pivot
+    invert(matrix, 1 / prior)
     heard = (steering.conj() @ (mixture * precision).swapaxes(0, 1)).swapaxes(0, 1)
     return reduce(np.add, (matrix[:, k] * heard[k] for k in range(count))), matrix
 
