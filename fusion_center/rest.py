@@ -24,6 +24,7 @@ FADE_S = 0.5
 SHORTEST_GAP_S = 0.01  # of zeros, in which a microphone did not record
 FAINT = 0.01  # of the sound at its node. What leaks into a file below this must not explain that sound away
 MARGIN = 4  # in power, by which a sound stands out
+LOCAL_FRAMES, LOCAL_SHARE = 5, 0.45  # on either side; and the share of their power that is more than chance
 RISE_FRAMES = 2  # kept on either side of it
 
 
@@ -116,7 +117,8 @@ class Remainder:
                 if _outweighs(spectra - explained, explained).any():  # or the talkers alone account for it
                     known = self._spectra(rest[:, None]) if known is None else known
                     gain = float(np.sqrt(np.mean(sound[present] ** 2) / (np.mean(recording[covered] ** 2) + 1e-30)))
-                    if (own := unheard(spectra, explained, gain * known, present[centres])).any():
+                    own = unheard(spectra, explained, gain * known, present[centres])
+                    if own.any() and (own := own * ~projection.explains_locally(spectra)[:, None]).any():
                         rest += self._signal(own, count) * (covered & present)
                         known = None
             covered |= present
@@ -127,7 +129,7 @@ class Projection:
     """Least squares in each bin, onto sources of (bins, frames, sources). One below `faint` explains little."""
 
     def __init__(self, sources: Array, faint: Array) -> None:
-        self._sources, self._adjoint = sources, sources.conj().mT
+        self._sources, self._adjoint, self._faint = sources, sources.conj().mT, faint
         gram = (self._adjoint @ sources).astype(complex)
         loading = faint * sources.shape[1] + 1e-4 * np.diagonal(gram, axis1=1, axis2=2).real + 1e-30
         self._gram = gram + loading[..., None] * np.eye(sources.shape[2])
@@ -138,6 +140,17 @@ class Projection:
         weights = np.zeros_like(cross)
         weights[:, used] = np.linalg.solve(self._gram[:, used][:, :, used], cross[:, used])
         return self._sources @ weights
+
+    def explains_locally(self, target: Array) -> Array:
+        """The frames around which one source explains much, though maybe not by the block's response: people move."""
+
+        def around(values: Array) -> Array:
+            padded = np.pad(values, [(0, 0), (LOCAL_FRAMES, LOCAL_FRAMES), (0, 0)])
+            return np.lib.stride_tricks.sliding_window_view(padded, 2 * LOCAL_FRAMES + 1, axis=1).mean(axis=-1)
+
+        sources = around(power(self._sources)) + self._faint[:, None] + 1e-30
+        explained = (power(around(self._sources.conj() * target)) / sources).sum(axis=0).max(axis=-1)
+        return explained > LOCAL_SHARE * around(power(target)).sum(axis=(0, 2))
 
 
 def unheard(spectra: Array, talkers: Array, rest: Array, present: Array) -> Array:
