@@ -114,3 +114,8 @@ def test_many_matrices_are_inverted_in_place(size):
     expected = np.linalg.inv(matrices + diagonal[..., None] * np.eye(size))
     invert(matrices.transpose(1, 2, 0), diagonal.T)
     assert np.allclose(matrices, expected)
+
+
+@pytest.mark.slow
+def test_one_close_pair_counts_three_who_speak_at_once(real_speech):
+    assert len(wasn.run(set={"nodes.count": 1}, seed=304, speech=real_speech, driver="memory").talkers) == 3

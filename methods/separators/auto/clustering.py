@@ -14,7 +14,7 @@ from wasn.dsp.angular_mixture import refine
 from wasn.dsp.hermitian import outer_products, trace, unpack
 from wasn.dsp.stft import HANN_POWER, frame_starts, power, stft
 from wasn.methods.separators.auto.floor import Floor
-from wasn.methods.separators.auto.signatures import COMPARED_SHARE, SAME_PLACE, Signature, likeness, whitener
+from wasn.methods.separators.auto.signatures import SAME_PLACE, Signature, likeness, whitener
 
 BAND_HZ = (150, 3800)
 SHORT_S = 10
@@ -93,10 +93,10 @@ def cluster(spectra: Array, channels: Array, framing: Framing, fewest: int | Non
     posteriors = refined(priors, FIRST_ITERATIONS)
     # At first a class may be one talker below and another above, so all bins are compared.
     # In the second round, a talker that the seeds missed turns up in the noise class.
-    for compared_share in 1, COMPARED_SHARE:
+    for heads_move in False, True:
         is_steady = floor.is_noise(posteriors, onsets)
         posteriors = posteriors[:, _directional(outer, onsets, posteriors, is_steady, fewest or 1)]
-        shares = _merging(signatures_of(posteriors), compared_share, fewest or 1) @ posteriors.mean(axis=0)
+        shares = _merging(signatures_of(posteriors), fewest or 1, heads_move=heads_move) @ posteriors.mean(axis=0)
         posteriors = refined(_with_noise(shares), LATER_ITERATIONS)
     return Clusters(channels, signatures_of(posteriors[:, :-1]), posteriors, onsets)
 
@@ -167,10 +167,10 @@ def _directional(outer: Array, onsets: Array, posteriors: Array, is_steady: Arra
     return keep
 
 
-def _merging(signatures: list[Signature], compared_share: float, fewest: int) -> Array:
+def _merging(signatures: list[Signature], fewest: int, *, heads_move: bool) -> Array:
     """The matrix (places, classes) that adds up the classes of each place."""
     members = np.eye(len(signatures), dtype=np.float32)
-    while len(signatures) > fewest and (alike := likeness(signatures, compared_share)).max() > SAME_PLACE:
+    while len(signatures) > fewest and (alike := likeness(signatures, heads_move=heads_move)).max() > SAME_PLACE:
         stays, goes = sorted(np.unravel_index(alike.argmax(), alike.shape))
         signatures[stays] += signatures.pop(goes)
         members[stays] += members[goes]

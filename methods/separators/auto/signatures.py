@@ -11,9 +11,12 @@ from wasn.dsp.hermitian import pack, trace
 from wasn.dsp.stft import power, smoothed
 
 WHITENING_FLOOR = 0.03  # of the largest eigenvalue
-COMPARED_SHARE = 0.25  # of the bins; above them, a move of the head changes the signature as much as another seat
+LOW_SHARE = 0.25  # of the bins; above them, a move of the head changes the signature as much as another seat
+LOST_TO_A_MOVE = 0.25  # at most, of the likeness over all bins
 HALF_RELIABLE = 3  # points in a bin, from which a signature is half noise
 SAME_PLACE = 0.35
+COMPACT = 0.7  # the resolution of the low bins below which microphones need all bins to tell places apart
+COMPACT_LIKENESS = 0.15  # by which they even then hear places more alike
 
 
 @dataclass(frozen=True)
@@ -54,20 +57,26 @@ def whitener(background: Array) -> Array:
     return vectors / np.sqrt(np.abs(values) + WHITENING_FLOOR * values[:, -1:] + 1e-12)[:, None]
 
 
-def likeness(signatures: list[Signature], compared_share: float = COMPARED_SHARE) -> Array:
+def likeness(signatures: list[Signature], *, heads_move: bool = True) -> Array:
     """Of each pair on the same channels: near 1 for one place, and near 0 or below for two. The diagonal is -inf."""
     background = reduce(add, (each.background for each in signatures))
-    resolution = _resolution(background)
-    low = slice(int(np.searchsorted(resolution.cumsum(), compared_share * len(resolution))) + 1)
-    white = whitener(background[low])[:, None]
-    scatters = np.stack([_levelled(each.scatter[low], background[low]) for each in signatures], axis=1)
-    scatters = white.conj().mT @ scatters @ white
-    shapes, size = pack(scatters / (trace(scatters)[..., None, None] + 1e-20)), background.shape[-1]
+    resolution, white, size = _resolution(background), whitener(background)[:, None], background.shape[-1]
+    scatters = white.conj().mT @ np.stack([_levelled(each.scatter, background) for each in signatures], axis=1) @ white
+    shapes = pack(scatters / (trace(scatters)[..., None, None] + 1e-20))
     shapes[..., :size] -= 1 / size  # what is left is how it differs from diffuse sound
-    weights = np.sqrt(np.stack([each.weight[low] for each in signatures], axis=1) * resolution[low, None])
+    weights = np.sqrt(np.stack([each.weight for each in signatures], axis=1) * resolution[:, None])
     shapes *= (weights / (np.linalg.norm(shapes, axis=-1) + 1e-9))[..., None]
-    reliabilities = np.array([each.reliability for each in signatures])
-    alike = (shapes @ shapes.mT).sum(axis=0) / (weights.T @ weights + 1e-20) / np.outer(reliabilities, reliabilities)
+    products, reliabilities = shapes @ shapes.mT, np.array([each.reliability for each in signatures])
+
+    def below(bins: int) -> Array:
+        mass = weights[:bins].T @ weights[:bins] + 1e-20
+        return products[:bins].sum(axis=0) / mass / np.outer(reliabilities, reliabilities)
+
+    alike, low = below(len(resolution)), LOW_SHARE * len(resolution)
+    if resolution[: round(low)].mean() < COMPACT:
+        alike -= COMPACT_LIKENESS
+    elif heads_move:
+        alike = np.minimum(below(int(np.searchsorted(resolution.cumsum(), low)) + 1), alike + LOST_TO_A_MOVE)
     np.fill_diagonal(alike, -np.inf)
     return alike
 
