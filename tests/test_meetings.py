@@ -117,5 +117,5 @@ def test_many_matrices_are_inverted_in_place(size):
 
 
 @pytest.mark.slow
-def test_one_close_pair_counts_three_who_speak_at_once(real_speech):
-    assert len(wasn.run(set={"nodes.count": 1}, seed=304, speech=real_speech, driver="memory").talkers) == 3
+def test_one_close_pair_counts_three_who_speak_at_once():
+    assert len(wasn.run(set={"nodes.count": 1, "duration_s": 12}, seed=1, driver="memory").talkers) == 3

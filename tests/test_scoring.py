@@ -195,3 +195,8 @@ def test_a_recognizer_gets_all_of_the_turns_and_no_long_silence():
     joined = np.concatenate(parts)
     assert np.array_equal(joined[joined > 0], np.r_[signal[80:1920], signal[3980:6020], signal[9980:17020]])
     assert max(map(len, parts)) <= 30 * rate and (joined == 0).sum() == 40 and parts[0][-1] == 0 == parts[1][0]
+
+
+def test_turns_in_milliseconds_are_pointed_out(run, tmp_path):
+    (tmp_path / "truth.rttm").write_text(rttm("a", {"ann": [(0, 2000)], "bob": [(2000, 4000)]}))
+    assert any("in seconds" in note for note in wasn.score(run, tmp_path)["notes"])

@@ -19,6 +19,8 @@ from wasn.scoring.references import References
 from wasn.scoring.run import Run
 from wasn.scoring.timing import timing_errors
 
+LATEST_TURN = 10  # times the recordings' length
+
 
 @system_errors_named()
 def score(
@@ -61,6 +63,8 @@ def score(
         scores |= _separation(references, run, extras)
     if turns:
         scores |= diarization_errors(turns, run.turns, scored)
+        if any(stop_s > LATEST_TURN * references.span[1] for own in turns.values() for _, stop_s in own):
+            notes.append("Some true turns lie far beyond the recordings, and count as missed. Are they in seconds?")
         if scores["der_percent"] is None:
             raise BadInput(f"{truth}: none of its turns lies in the time that is scored")
     if extras.recognizer:
