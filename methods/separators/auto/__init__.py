@@ -1,13 +1,12 @@
 """The default separator: it finds who speaks when, and lets that guide the filters of each block."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from wasn.dsp import Array
 from wasn.methods.separators.auto.coverage import BlockSeparator
-from wasn.methods.separators.auto.diarization import Diarization, count_talkers
+from wasn.methods.separators.auto.diarization import Diarization
 from wasn.methods.separators.auto.places import Place
 from wasn.methods.separators.auto.survey import Survey
 from wasn.methods.separators.base import Goal, Separator, Talkers
@@ -30,11 +29,6 @@ class Auto(Separator):
 def _separate(timeline: Timeline, goal: Goal) -> Iterator[Talkers]:
     survey, blocks = Survey(timeline), Blocks(timeline)
     diarization = Diarization(timeline, survey, goal.talkers)
-    if not goal.talkers and survey.is_lossy.any() and (~survey.is_lossy).sum() > 1:
-        # A coarse channel can blur two neighbours into one, whom the exact ones tell apart.
-        exact = replace(timeline, nodes=[node for node in timeline.nodes if not node.is_lossy])
-        if (least := count_talkers(exact)) > diarization.count:
-            diarization = Diarization(timeline, survey, least)
     of_talker = np.eye(diarization.count, dtype=np.float32)[diarization.talkers]  # (places, talkers)
     targets = np.zeros(diarization.count, int)
     if goal.render_at == "nearest" and diarization.places:
