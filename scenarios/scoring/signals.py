@@ -9,9 +9,6 @@ from wasn.dsp.stft import power
 
 METRICS = ("sdr_db", "sir_db", "sar_db", "si_sdr_db", "mask_sir_db", "stoi", "words_percent")
 LEAST_SHARE = 1e-8  # of an estimate's energy, which keeps every ratio within ±80 dB
-TAPS = 512  # of the filter that BSS Eval forgives
-BLOCK = 4096
-LOADING = 1e-9
 
 
 def _ratio_db(share: Array) -> Array:
@@ -19,37 +16,13 @@ def _ratio_db(share: Array) -> Array:
     return 10 * np.log10(share / (1 - share))
 
 
-def _correlations(images: Array, signals: Array) -> Array:
-    """Σ_n image[n]·signal[n + lag], for lags below TAPS: (images, signals, lags). Short FFTs are the quickest."""
-    step = BLOCK - TAPS
-    padded = np.pad(signals, [(0, 0), (0, -signals.shape[1] % step + TAPS)])
-    wide = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, BLOCK, axis=1)[:, ::step])
-    narrow = np.pad(images, [(0, 0), (0, -images.shape[1] % step)]).reshape(len(images), -1, step)
-    products = np.fft.rfft(narrow, BLOCK).conj().transpose(2, 0, 1) @ wide.T
-    return np.fft.irfft(products.transpose(1, 2, 0))[..., :TAPS]
-
-
-def _projected_energy(gram: Array, correlations: Array) -> Array:
-    """Of each estimate's projection on the delayed images, from (delayed images, estimates). Spoils `gram`."""
-    from scipy.linalg import cholesky, solve_triangular
-
-    factor = cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    return (solve_triangular(factor, correlations, lower=True, check_finite=False) ** 2).sum(axis=0)
-
-
 def bss_eval(images: Array, estimates: Array) -> Array:
-    """SDR, SIR and SAR in dB (Vincent et al. 2006): (3, images, estimates), for signals (count, samples)."""
-    from scipy.linalg import toeplitz
+    """SDR, SIR and SAR in dB with 512-tap filters: (3, images, estimates), for signals (count, samples)."""
+    from fast_bss_eval.numpy.metrics import square_cosine_metrics
 
     dither = 1e-9 * np.random.default_rng(0).standard_normal(estimates.shape[1])  # silence has no direction
-    signals, count = np.r_[images, estimates + dither], len(images)
-    signals /= np.maximum(np.linalg.norm(signals, axis=1, keepdims=True), 1e-6)
-    auto, cross = np.split(_correlations(signals[:count], signals), [count], axis=1)
-    auto[range(count), range(count), 0] += LOADING
-    blocks = [[toeplitz(auto[row, column], auto[column, row]) for column in range(count)] for row in range(count)]
-    every = _projected_energy(np.block(blocks), np.vstack([*cross.mT]))
-    target = np.array([_projected_energy(blocks[image][image], cross[image].T) for image in range(count)])
-    return _ratio_db(np.array([target, target / every, np.broadcast_to(every, target.shape)]))
+    target, every = square_cosine_metrics(images.astype(float), estimates + dither, load_diag=1e-9)
+    return _ratio_db(np.array([target, target / every, every]))
 
 
 def si_sdr(image: Array, estimate: Array) -> float:
