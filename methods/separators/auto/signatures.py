@@ -12,7 +12,6 @@ from wasn.dsp.stft import power, smoothed
 
 WHITENING_FLOOR = 0.03  # of the largest eigenvalue
 LOW_SHARE = 0.25  # of the bins; above them, a move of the head changes the signature as much as another seat
-LOST_TO_A_MOVE = 0.25  # at most, of the likeness over all bins
 HALF_RELIABLE = 3  # points in a bin, from which a signature is half noise
 SAME_PLACE = 0.35
 COMPACT = 0.7  # the resolution of the low bins below which microphones need all bins to tell places apart
@@ -60,25 +59,22 @@ def whitener(background: Array) -> Array:
 def likeness(signatures: list[Signature], *, heads_move: bool = True) -> Array:
     """Of each pair on the same channels: near 1 for one place, and near 0 or below for two. The diagonal is -inf."""
     background = reduce(add, (each.background for each in signatures))
-    resolution, white, size = _resolution(background), whitener(background)[:, None], background.shape[-1]
-    scatters = white.conj().mT @ np.stack([_levelled(each.scatter, background) for each in signatures], axis=1) @ white
+    resolution, size = _resolution(background), background.shape[-1]
+    low, bins = LOW_SHARE * len(resolution), slice(None)
+    is_compact = resolution[: round(low)].mean() < COMPACT
+    if heads_move and not is_compact:
+        bins = slice(int(np.searchsorted(resolution.cumsum(), low)) + 1)
+    background, white = background[bins], whitener(background[bins])[:, None]
+    scatters = np.stack([_levelled(each.scatter[bins], background) for each in signatures], axis=1)
+    scatters = white.conj().mT @ scatters @ white
     shapes = pack(scatters / (trace(scatters)[..., None, None] + 1e-20))
     shapes[..., :size] -= 1 / size  # what is left is how it differs from diffuse sound
-    weights = np.sqrt(np.stack([each.weight for each in signatures], axis=1) * resolution[:, None])
+    weights = np.sqrt(np.stack([each.weight[bins] for each in signatures], axis=1) * resolution[bins, None])
     shapes *= (weights / (np.linalg.norm(shapes, axis=-1) + 1e-9))[..., None]
-    products, reliabilities = shapes @ shapes.mT, np.array([each.reliability for each in signatures])
-
-    def below(bins: int) -> Array:
-        mass = weights[:bins].T @ weights[:bins] + 1e-20
-        return products[:bins].sum(axis=0) / mass / np.outer(reliabilities, reliabilities)
-
-    alike, low = below(len(resolution)), LOW_SHARE * len(resolution)
-    if resolution[: round(low)].mean() < COMPACT:
-        alike -= COMPACT_LIKENESS
-    elif heads_move:
-        alike = np.minimum(below(int(np.searchsorted(resolution.cumsum(), low)) + 1), alike + LOST_TO_A_MOVE)
+    reliabilities = np.array([each.reliability for each in signatures])
+    alike = (shapes @ shapes.mT).sum(axis=0) / (weights.T @ weights + 1e-20) / np.outer(reliabilities, reliabilities)
     np.fill_diagonal(alike, -np.inf)
-    return alike
+    return alike - COMPACT_LIKENESS * is_compact
 
 
 def _levelled(scatter: Array, background: Array) -> Array:
