@@ -59,9 +59,9 @@ def test_a_talker_heard_elsewhere_is_taken_out_as_the_reference_hears_it(gain):
 
 
 def test_a_talker_who_moves_does_not_come_back_through_another_microphone():
-    seats = [ANN * (np.arange(len(ANN)) // (4 * RATE) % 3 == seat) for seat in range(3)]
-    nodes = {"a": microphone(ANN), "b": microphone(sum(map(through_a_room, seats)))}
-    assert np.sum(rest_of(nodes, [("a", ANN)]) ** 2) < 1e-3 * np.sum(ANN**2)
+    turns = [voice((start, start + 4)) for start in (0, 8, 16)]
+    nodes = {"a": microphone(ann := sum(turns)), "b": microphone(sum(map(through_a_room, turns)))}
+    assert np.sum(rest_of(nodes, [("a", ann)]) ** 2) < 1e-3 * np.sum(ann**2)
 
 
 def test_a_faint_leak_into_a_file_does_not_explain_a_lost_talker_away():

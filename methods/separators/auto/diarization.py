@@ -10,7 +10,7 @@ from wasn.dsp.stft import power, smoothed
 from wasn.methods.separators.auto.activity import Activity
 from wasn.methods.separators.auto.cells import CELL_S, best_array, cell_powers, cell_size, samples_of
 from wasn.methods.separators.auto.clustering import Clusters, Framing, cluster, continued, recognized
-from wasn.methods.separators.auto.people import people
+from wasn.methods.separators.auto.people import blended_at, people
 from wasn.methods.separators.auto.places import Place, merged
 from wasn.methods.separators.auto.survey import Block, Survey
 from wasn.methods.separators.auto.voices import Voice, ripple
@@ -34,7 +34,7 @@ class _Heard:
 
     first_class: int
     shares: Array  # (classes, frames)
-    lone: Array  # (frames,): the channel, in frames that no array covers; else -1
+    lone: Array  # (frames,): the channel, in frames that only one channel can label; else -1
     arrays: list[tuple[Array, Array]]  # the channels that were clustered, and in which frames
 
 
@@ -52,6 +52,11 @@ class Diarization:
         least_s = np.clip(LEAST_SPEECH_S, LEAST_SHARE * duration_s, MOST_SHARE * duration_s)
         places.sort(key=lambda place: -place.speech_s)
         self.places = [each for rank, each in enumerate(places) if each.speech_s >= least_s or rank < (count or 1)]
+        for place in list(self.places):
+            others = [each for each in self.places if each is not place]
+            if len(others) >= (count or 2) and (channel := blended_at(place, others)) is not None:
+                self.places = others
+                self._leave_to_ripple(place, channel)
         groups = people(self.places, count, self._framing.step_s)
         groups.sort(key=lambda group: min(self.places[each].leading_s.min(initial=np.inf) for each in group))
         self.count = count or max(len(groups), 1)
@@ -80,6 +85,13 @@ class Diarization:
             else:
                 shares[:, frames] = 1 / (len(shares) + 1)
         return Activity(activity.centres, shares), takes_turns
+
+    def _leave_to_ripple(self, place: Place, channel: int) -> None:
+        for start, heard in self._blocks.items():
+            first, hop = self._framing.centres(1)[0], self._framing.hop
+            times_s = (start + first + hop * np.arange(len(heard.lone))) / self._survey.rate
+            for start_s, stop_s in place.turns:
+                heard.lone[(times_s > start_s - RIPPLE_S) & (times_s < stop_s + RIPPLE_S)] = channel
 
     def _by_ripple(self, sound: Array, channel: int) -> Array:
         """One microphone tells no directions, but talkers who take turns by how each one's place sounds at it."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from wasn.dsp.intervals import Span
 from wasn.methods.separators.auto.places import Place, likenesses
-from wasn.methods.separators.auto.voices import distances, ripple_likeness
+from wasn.methods.separators.auto.voices import distances, ripple_likenesses
 from wasn.protocol.limits import MAX_TALKERS
 
 LEAST_MOVE_S = 2.0  # from speaking at one place to speaking at another
@@ -21,6 +21,7 @@ ORDER_RANGE = (-14.0, 2.5)  # people also leave, and others come
 ROOM_DISTANCE, SAMPLING_DISTANCE_S = 2.5, 6.0  # between two voices that are as likely to be one as two
 VOICE_WEIGHT, VOICE_RANGE = 7.0, (-10.0, 5.0)
 SAME_RIPPLE, RIPPLE_WEIGHT = 0.55, 60.0
+BLEND_RIPPLE = 0.4  # by which a blend is more like each of two places than they are like each other
 NEIGHBOURS, SPATIAL_WEIGHT = 0.2, 35.0
 
 
@@ -32,7 +33,9 @@ def people(places: list[Place], count: int | None, step_s: float) -> list[list[i
         apart, odds = distances([each.voice for each in whole]), {}
         for a, b in combinations(range(len(groups)), 2):
             nearness = alike[np.ix_(groups[a], groups[b])].max()
-            ripples = max(ripple_likeness(places[i].voice, places[j].voice) for i in groups[a] for j in groups[b])
+            ripples = max(
+                ripple_likenesses(places[i].voice, places[j].voice).max() for i in groups[a] for j in groups[b]
+            )
             odds[a, b] = (
                 _by_order(whole[a].turns, whole[b].turns)
                 + _by_voice(apart[a, b], *(step_s * whole[each].voice.frames for each in (a, b)))
@@ -44,6 +47,16 @@ def people(places: list[Place], count: int | None, step_s: float) -> list[list[i
             break
         groups[stays] += groups.pop(goes)
     return groups
+
+
+def blended_at(place: Place, others: list[Place]) -> int | None:
+    """The channel at which a place sounds like two others, if any. A device that has moved can blur two into one."""
+    alike = [ripple_likenesses(place.voice, other.voice) for other in others]
+    for a, b in combinations(range(len(others)), 2):
+        excess = np.minimum(alike[a], alike[b]) - ripple_likenesses(others[a].voice, others[b].voice).max(initial=0)
+        if excess.max() > BLEND_RIPPLE:
+            return int(excess.argmax())
+    return None
 
 
 def _by_voice(distance: float, first_s: float, second_s: float) -> float:

@@ -66,13 +66,10 @@ def distances(voices: list[Voice]) -> Array:
     return np.vecdot(apart @ np.linalg.inv(within + 1e-4 * np.eye(CEPSTRA)), apart)
 
 
-def ripple_likeness(first: Voice, second: Voice) -> float:
-    """Their correlation at the microphone where that is highest: near 0 unless it heard both from one spot."""
-    pairs = [
-        (first.mean_ripple(channel), second.mean_ripple(channel))
-        for channel in np.flatnonzero(first.ripple_frames * second.ripple_frames).tolist()
-    ]
-    return max((float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-20)) for a, b in pairs), default=0.0)
+def ripple_likenesses(first: Voice, second: Voice) -> Array:
+    """Their correlation at each microphone: near 0 unless that heard both from one spot."""
+    a, b = (np.array([*map(each.mean_ripple, range(len(each.ripples)))]) for each in (first, second))
+    return np.vecdot(a, b) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-20)
 
 
 @cache
