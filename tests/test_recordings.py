@@ -11,6 +11,9 @@ from wasn.storage.audio_files import AudioFile
 
 
 def encode(path, samples, rate, codec, *, video=False):
+    if codec == "libmp3lame":  # PyAV 19.2 writes a header that leaves the sound 529 samples late
+        soundfile.write(path, soxr.resample(samples, RATE, rate), rate, format="MP3")
+        return path
     with av.open(str(path), "w") as container:
         if video:
             pictures = container.add_stream("mpeg4", 5, width=32, height=32)
