@@ -13,6 +13,7 @@ from wasn.dsp import Array
 from wasn.dsp.angular_mixture import refine
 from wasn.dsp.hermitian import outer_products, trace, unpack
 from wasn.dsp.stft import HANN_POWER, frame_starts, power, stft
+from wasn.methods.separators.auto.activity import Activity
 from wasn.methods.separators.auto.floor import Floor
 from wasn.methods.separators.auto.signatures import SAME_PLACE, Signature, likeness, whitener
 
@@ -96,8 +97,12 @@ def cluster(spectra: Array, channels: Array, framing: Framing, fewest: int | Non
     for heads_move in False, True:
         is_steady = floor.is_noise(posteriors, onsets)
         posteriors = posteriors[:, _directional(outer, onsets, posteriors, is_steady, fewest or 1)]
-        shares = _merging(signatures_of(posteriors), fewest or 1, heads_move=heads_move) @ posteriors.mean(axis=0)
-        posteriors = refined(_with_noise(shares), LATER_ITERATIONS)
+        signatures, shares = signatures_of(posteriors), posteriors.mean(axis=0)
+        members = _merging(signatures, fewest or 1, heads_move=heads_move)
+        activity = Activity(framing.hop * np.arange(shares.shape[1]), members @ shares)
+        if fewest and heads_move and not activity.takes_turns(framing.rate):  # nobody is at two places at once
+            members = members[np.argsort(-members @ [each.weight.sum() for each in signatures])[:fewest]]
+        posteriors = refined(_with_noise(members @ shares), LATER_ITERATIONS)
     return Clusters(channels, signatures_of(posteriors[:, :-1]), posteriors, onsets)
 
 
@@ -169,7 +174,7 @@ def _directional(outer: Array, onsets: Array, posteriors: Array, is_steady: Arra
 
 def _merging(signatures: list[Signature], fewest: int, *, heads_move: bool) -> Array:
     """The matrix (places, classes) that adds up the classes of each place."""
-    members = np.eye(len(signatures), dtype=np.float32)
+    signatures, members = list(signatures), np.eye(len(signatures), dtype=np.float32)
     while len(signatures) > fewest and (alike := likeness(signatures, heads_move=heads_move)).max() > SAME_PLACE:
         stays, goes = sorted(np.unravel_index(alike.argmax(), alike.shape))
         signatures[stays] += signatures.pop(goes)
