@@ -81,7 +81,8 @@ def find_tracks(path: Path) -> list[SoundTrack]:
         # Plain samples never change their format, and their size tells their length.
         plain = len(container.streams) == 1 and streams[0].codec_context.name.startswith("pcm_")
         for packet in _packets(container, streams):
-            (survey := surveys[packet.stream_index]).add(packet, stamped)
+            assert packet.stream  # not `stream_index`, which older PyAV leaves at 0 in a track's last, empty packet
+            (survey := surveys[packet.stream.index]).add(packet, stamped)
             sized = plain and survey.formats and streams[0].codec_context.bit_rate
             if (8 * size / sized if sized else survey.sound_s) >= MAX_DURATION_S + 1:
                 raise too_long(path)
